@@ -9,7 +9,7 @@ from jupyter_devtools.rehearsal.cuda.memory.card_memory import CardMemory
 from jupyter_devtools.rehearsal.cuda.memory.figures import figures_of
 from jupyter_devtools.rehearsal.cuda.memory.replay import AllocationLog
 from jupyter_devtools.rehearsal.cuda.notes import NoteLog, ValueAssumed
-from jupyter_devtools.rehearsal.loops.watch import WatchedRun
+from jupyter_devtools.rehearsal.loops.watched_run import WatchedRun
 from jupyter_devtools.rehearsal.model import Assumption, FailedRequest, PredictedMemory
 from jupyter_devtools.rehearsal.plan import Budget
 from jupyter_devtools.rehearsal.script import Script

@@ -25,7 +25,7 @@ from jupyter_devtools.rehearsal.cuda.trace import ModuleCalled
 from jupyter_devtools.rehearsal.loops.functions import users_functions, watch_function
 from jupyter_devtools.rehearsal.loops.recompiling import compile_like, function_behind
 from jupyter_devtools.rehearsal.loops.rewriting import watch_tree
-from jupyter_devtools.rehearsal.loops.watch import WatchedRun
+from jupyter_devtools.rehearsal.loops.watched_run import WatchedRun
 from jupyter_devtools.rehearsal.magics import scoped_device
 from jupyter_devtools.rehearsal.model import Unseen
 from jupyter_devtools.rehearsal.patience import Patience

@@ -25,7 +25,8 @@ from jupyter_devtools.rehearsal.cuda.notes import BatchHoldsAllData, NoteLog
 from jupyter_devtools.rehearsal.deadline import TimeIsUp, time_limit
 from jupyter_devtools.rehearsal.execution import Execution
 from jupyter_devtools.rehearsal.loops.importing import use_edited_files
-from jupyter_devtools.rehearsal.loops.watch import WatchedRun, watch
+from jupyter_devtools.rehearsal.loops.watch import watch
+from jupyter_devtools.rehearsal.loops.watched_run import WatchedRun
 from jupyter_devtools.rehearsal.magics import StandInShell
 from jupyter_devtools.rehearsal.model import PredictedMemory
 from jupyter_devtools.rehearsal.plan import Budget, RehearsalOutcome

@@ -21,6 +21,12 @@ def is_draw(function: Any) -> bool:
     )
 
 
+def random_state() -> tuple[object, ...]:
+    """Return the parts of Python's and NumPy's generators that change with each number."""
+    _, key, position, *_ = np.random.get_state()
+    return hash(random.getstate()), position, int(key[0])
+
+
 def extreme_number(function: Any, args: tuple[Any, ...], extreme: Extreme) -> float | None:
     """Return a bound of a call such as `randint(low, high)`, or None if it is no such call."""
     if not 0 < len(args) <= 2 or not all(type(bound) in (int, float) for bound in args):

@@ -14,6 +14,7 @@ from jupyter_devtools.rehearsal.loops.state import LENGTH, NUMBER, Key, Snapshot
 _JITTER_BYTES = 2**16
 # After so many iterations of one kind, what changes only now and then is taken for noise, as a best loss is.
 _ENOUGH_TO_SETTLE = 4
+_LEAST_SHARE_KEPT = 0.99
 
 
 @dataclass(eq=False)
@@ -131,8 +132,15 @@ def effect_of(
         return None
     if is_rising and usual is None and not _is_smooth(alike):
         return None
+    if is_rising and _growing(before) - _growing(last):
+        # The ramp may have just ended, as it does when a queue is full.
+        return None
     kept = _kept_by(alike, progress)
     if kept is None:
+        return None
+    gained_count = last.end_count - before.end_count
+    if kept and last.index == before.index + 1 and gained_count < _LEAST_SHARE_KEPT * len(kept):
+        # It frees older results meanwhile, as a queue does, so these will not last either.
         return None
     changes = _steady_changes(alike, shrunk)
     if changes is None:
@@ -142,6 +150,11 @@ def effect_of(
     # Another kind of iteration may give the gain back, as a step does with accumulated gradients.
     grows = not is_uneven and before.gain > 0 and last.gain > 0 and last.end_bytes > before.end_bytes
     return None if grows and not kept and not effect.has_longer_arrays else effect
+
+
+def _growing(iteration: Iteration) -> set[Key]:
+    """List the collections and axes that have become longer."""
+    return {key for key, change in (iteration.changes or {}).items() if key[0] != NUMBER and change > 0}
 
 
 def _whole_numbers(changes: Mapping[Key, float]) -> dict[Key, float]:

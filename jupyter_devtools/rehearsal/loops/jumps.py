@@ -25,6 +25,8 @@ _FURTHEST = 2**50
 # Where sizes may be random or hidden, so many iterations of the usual kind have to be alike.
 _EVIDENCE_FOR_HIDDEN_SIZES = 16
 _EVIDENCE_FOR_GROWTH = 5
+# In bytes for each iteration. A few kept losses take no more.
+NEGLIGIBLE_GROWTH = 64
 
 # How each site comes out in the iteration before, and in the iteration itself.
 Signature: TypeAlias = dict[WatchSite, tuple[int, int]]
@@ -46,6 +48,11 @@ class Jump(NamedTuple):
     @property
     def length(self) -> int:
         return sum(count for _, count in self.counts)
+
+    @property
+    def is_along_ramp(self) -> bool:
+        """Whether its iterations, and the one that it lands on, are all of one kind that takes more each time."""
+        return len(self.counts) == 1 and self.lands_on_known and self.counts[0][0].is_ramp
 
     @property
     def kept_bytes(self) -> int:
@@ -277,6 +284,9 @@ class JumpPlanner:
             elif grows or kind.seen[-1] not in self._settled:
                 distances.append(int(kind.distances[-1]))
         largest = self._outlook.next_with_largest_item(self._settled, min(distances) if grows else None)
+        if any(effect.is_ramp for effect in effects if effect):
+            # Each has to find all that its predecessor leaves, which only a real one makes.
+            distances = [max(distance - 1, 0) for distance in distances]
         return min(distances) if largest is None else min(*distances, largest)
 
 

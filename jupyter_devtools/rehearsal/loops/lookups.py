@@ -1,4 +1,4 @@
-"""What a lookup such as `data[i]` tells a loop about the items that it will come to."""
+"""What a lookup such as `data[i]` or `tokens[-256:]` tells a loop about the items that it will come to."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +11,8 @@ from jupyter_devtools.frameworks.torch.reading import unobserved
 from jupyter_devtools.rehearsal.cuda.frameworks.places import GPU, place_of
 from jupyter_devtools.rehearsal.loops.item_sizes import SizeTable, UnlikeItemsError, table_of_collection
 from jupyter_devtools.rehearsal.loops.loaders import LoaderWatch
+from jupyter_devtools.rehearsal.loops.observations import Operands
+from jupyter_devtools.rehearsal.loops.state import shape_of
 
 _MOST_REMEMBERED = 64
 
@@ -71,6 +73,29 @@ class Collections:
                 del self._known[next(iter(self._known))]
             self._known[key] = LongCollection(items, self._get_loaders())
         return self._known[key]
+
+
+def operands_of_crop(items: Any, key: Any) -> Operands | None:
+    """For a key such as `[:, -256:]`, return the length of the axis and the most of it that is kept."""
+    if isinstance(items, torch.Tensor | np.ndarray):
+        shape = shape_of(items)
+    elif isinstance(items, list | tuple | str):
+        shape = (len(items),)
+    else:
+        return None
+    parts = [part for part in (key if type(key) is tuple else (key,)) if part is not None]
+    operands = None
+    axis = 0
+    for position, part in enumerate(parts):
+        if part is Ellipsis:
+            axis = len(shape) - len(parts) + position
+        elif type(part) is slice and axis < len(shape):
+            if part.stop is None and type(part.start) is int and part.start < 0:
+                operands = Operands(shape[axis], -part.start)
+            elif part.start is None and type(part.stop) is int and part.stop > 0:
+                operands = Operands(shape[axis], part.stop)
+        axis += 1
+    return operands
 
 
 def _is_on_card(*items: object) -> bool:

@@ -3,6 +3,7 @@
 import weakref
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from math import gcd
@@ -107,6 +108,8 @@ class Outlook:
             source = seen[-1][1].source
             if site.kind is SiteKind.CURSOR:
                 self._read_cursor(site, seen)
+            elif site.kind is SiteKind.CROP:
+                self._read_crop(site, seen)
             elif isinstance(source, LongCollection | Unskippable):
                 self._read_lookup(site, seen, source)
             else:
@@ -137,6 +140,13 @@ class Outlook:
             raise UnlikeItemsError
         else:
             self.irregular.append(site)
+
+    def _read_crop(self, site: WatchSite, seen: Sequence[tuple[int, Observation]]) -> None:
+        """Only a length that has grown evenly comes to its bound at a known time. Any other follows the items."""
+        with suppress(TooEarlyError):
+            forecast = forecast_of(site, seen, self._earlier.get(site))
+            if forecast is not None and forecast.last_break is None and not forecast.is_constant:
+                self.forecasts[site] = forecast
 
     def _read_cursor(self, site: WatchSite, seen: Sequence[tuple[int, Observation]]) -> None:
         index, last = seen[-1]

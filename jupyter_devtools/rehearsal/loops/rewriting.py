@@ -14,6 +14,7 @@ The rewritten code calls the methods of a `LoopWatch`, here written WATCH. The f
     table.get(a)        ->  table.get(WATCH.among(0, a, table))
     min(a, b)           ->  min(*WATCH.both(0, a, b))
     data[i]             ->  WATCH.look_up(0, data, i)
+    data[-n:]           ->  WATCH.crop(0, data, slice(-n, None))
     zip(a, b)           ->  WATCH.visible(0, zip)(a, b)
 
 Each new node takes the line of the one that it stands for, so tracebacks are as they would be. The code is only run,
@@ -289,6 +290,10 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Subscript(self, lookup: ast.Subscript) -> ast.AST:
         key = lookup.slice
+        if self._is_users and isinstance(lookup.ctx, ast.Load) and _may_crop(key):
+            self.generic_visit(lookup)
+            site = replace(self._site(SiteKind.CROP, lookup), compare=COMPARISONS[ast.Lt])
+            return self._call("crop", lookup, site, lookup.value, self._as_value(lookup.slice))
         is_fixed = not any(isinstance(node, ast.Name) for node in ast.walk(key))
         if not self._is_users or is_fixed or isinstance(key, ast.Tuple):
             return self.generic_visit(lookup)
@@ -298,15 +303,21 @@ class _Rewriter(ast.NodeTransformer):
                 "look_up_remainder", lookup, site, *map(self.visit, (lookup.value, key.left, key.right))
             )
         self.generic_visit(lookup)
-        key = lookup.slice
-        if isinstance(key, ast.Slice):
-            bounds = [bound or ast.Constant(None) for bound in (key.lower, key.upper, key.step)]
-            key = self._call("slice", lookup, None, *bounds)
+        key = self._as_value(lookup.slice)
         if isinstance(lookup.ctx, ast.Load):
             return self._call("look_up", lookup, site, lookup.value, key)
         if isinstance(lookup.ctx, ast.Store) and _is_plain(lookup.value):
             lookup.slice = self._call("key_to_store", lookup, site, lookup.value, key)
         return lookup
+
+    def _as_value(self, key: ast.expr) -> ast.expr:
+        """Turn what stands in square brackets into an expression that may stand anywhere."""
+        if isinstance(key, ast.Tuple):
+            return ast.copy_location(ast.Tuple([self._as_value(part) for part in key.elts], ast.Load()), key)
+        if isinstance(key, ast.Slice):
+            bounds = [bound or ast.Constant(None) for bound in (key.lower, key.upper, key.step)]
+            return self._call("slice", key, None, *bounds)
+        return key
 
     def visit_Call(self, call: ast.Call) -> ast.AST:
         self.generic_visit(call)
@@ -349,6 +360,18 @@ def _method_call(owner: str, method: str, place: ast.AST, *arguments: ast.expr) 
         node.end_lineno = node.lineno
         node.end_col_offset = node.col_offset
     return call
+
+
+def _may_crop(key: ast.expr) -> bool:
+    """Tell whether a key may keep only so many of the first or the last items. `[1:]` and `[:-1]` do not."""
+    match key:
+        case ast.Tuple(parts):
+            return any(map(_may_crop, parts))
+        case ast.Slice(lower, None) if lower is not None:
+            return not isinstance(lower, ast.Constant)
+        case ast.Slice(None, upper) if upper is not None:
+            return not isinstance(upper, ast.UnaryOp)
+    return False
 
 
 def _is_plain(expression: ast.expr) -> bool:

@@ -1,32 +1,32 @@
 """One run of one loop: record each iteration as it ends, and skip those that would show nothing new."""
 
-import gc
-import random
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from jupyter_devtools.rehearsal.loops.cursors import ENDLESS, cursor_over
-from jupyter_devtools.rehearsal.loops.draws import Extreme
-from jupyter_devtools.rehearsal.loops.forecasts import Forecast, TooEarlyError
+from jupyter_devtools.rehearsal.loops.draws import Extreme, random_state
+from jupyter_devtools.rehearsal.loops.forecasts import TooEarlyError
 from jupyter_devtools.rehearsal.loops.functions import watch_methods
 from jupyter_devtools.rehearsal.loops.history import Iteration, changes_between
 from jupyter_devtools.rehearsal.loops.item_sizes import UnlikeItemsError
-from jupyter_devtools.rehearsal.loops.jumps import Jump, JumpPlanner, LoopKnowledge
+from jupyter_devtools.rehearsal.loops.jumps import NEGLIGIBLE_GROWTH, Jump, JumpPlanner, LoopKnowledge
 from jupyter_devtools.rehearsal.loops.kept_memory import Origin
+from jupyter_devtools.rehearsal.loops.landing import LandingCheck
+from jupyter_devtools.rehearsal.loops.loop_time import LoopTime
 from jupyter_devtools.rehearsal.loops.observations import Observations, add_observations
 from jupyter_devtools.rehearsal.loops.outlook import Outlook
 from jupyter_devtools.rehearsal.loops.progress import WorkDone
 from jupyter_devtools.rehearsal.loops.results import LoopRecord
 from jupyter_devtools.rehearsal.loops.sites import WatchSite
 from jupyter_devtools.rehearsal.loops.state import NUMBER, Key, LoopState, Snapshot
-from jupyter_devtools.rehearsal.loops.typical import natural_iterations, typical_iterations
 
 if TYPE_CHECKING:
-    from jupyter_devtools.rehearsal.loops.watch import WatchedRun
+    from jupyter_devtools.rehearsal.loops.watched_run import WatchedRun
 
 # Lengths are counted in allocations, so that a cell gives the same report on any machine. A loop with fewer than
 # these still to come runs to its end.
@@ -39,15 +39,8 @@ _PATIENCE = 48
 _LEAST_OF_ENDLESS = 16
 _HEAVY_ITERATION = 1000
 _MAX_HISTORY = 256
-_GARBAGE_CHECKS = 2
-# In bytes for each iteration. A few kept losses take no more.
-_NEGLIGIBLE_GROWTH = 64
-_LEAST_SHARE_OF_GROWTH = 0.98
-_LEAST_SHARE_OF_TREND = 0.25
 _ERRORS_FROM_JUMPS = (LookupError, ValueError, ArithmeticError, AssertionError, RuntimeError)
-# A branch that makes an iteration allocate this many times as often is worth a word about the time.
-_NOTABLE_BRANCH = 1.5
-# Iterations that take ever longer may level off, as with a cropped context. So a jump goes only this many times as far.
+# The time of iterations that take ever more is no straight line. So a jump goes only this many times as far.
 _FURTHEST_ON_RAMP = 8
 
 
@@ -81,15 +74,10 @@ class RunningLoop:
         self._snapshot: Snapshot | None = None
         self._earlier: LoopKnowledge | None = None
         self._knowledge: LoopKnowledge | None = None
-        # The forecasts that the last jump rested on, for the sites that have not been seen since.
-        self._unchecked: dict[WatchSite, Forecast] = {}
-        # What the next iteration has to take, if the trend that the last jump has followed is true.
-        self._least_rise = 0.0
-        # How many skipped iterations are counted with the time of the next.
-        self._times_like_next = 0.0
+        self._landing = LandingCheck(partial(run.start_again, site))
+        self._time = LoopTime(run.progress.clock)
         self._work_at_start = run.progress.work()
         self._launch_at_start = run.progress.clock.position
-        self._staged: list[Iteration] = []
         self._staged_outside: WatchSite | None = None
         self._since_jump = 0
         self._resume_at = 0
@@ -110,6 +98,8 @@ class RunningLoop:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        if error is None:
+            self._landing.check_at_end()
         self._run.leave(self)
         self._run.uncertainty.staged = self._staged_outside
         if self._parent is not None:
@@ -118,7 +108,7 @@ class RunningLoop:
         if self._knowledge is not None and self._knowledge.effects:
             self._run.knowledge[self._site] = self._knowledge
         if self._is_active:
-            self._count_staged_as_natural()
+            self._time.replace_staged(self._history, self._record, self._run.results)
             self._record.count = self._index
             self._record.work = self._progress.work().since(self._work_at_start)
             self._record.launches = range(self._launch_at_start, self._progress.clock.position)
@@ -129,7 +119,6 @@ class RunningLoop:
         # The frame's variable for this object outlasts the loop.
         self._items = iter(())
         self._state = None
-        self._staged = []
         self._history = []
         self.observations = {}
         if isinstance(error, Exception):
@@ -196,7 +185,7 @@ class RunningLoop:
         self._is_active = True
         self.is_observing = True
         self._run.refresh()
-        self._run.stop_automatic_collection(self)
+        self._run.garbage.stop_automatic(self)
         if self._index > 2:
             # What has been observed is not that of one iteration.
             self._resume_at = self._index
@@ -215,7 +204,9 @@ class RunningLoop:
     def _end_iteration(self) -> None:
         progress = self._progress
         self._run.memory.count_frees()
-        self._collect_garbage()
+        if progress.requested_bytes > self._bytes_before:
+            freed_bytes = self._run.garbage.collect_after(self._site, self._index - 2)
+            self._record.garbage_bytes = max(self._record.garbage_bytes, freed_bytes)
         numbers = range(self._first_number, len(progress.levels))
         has_drawn = self._random_before is not None and self._random_before != random_state()
         iteration = Iteration(
@@ -234,12 +225,12 @@ class RunningLoop:
             staged=self._run.uncertainty.staged,
         )
         self._run.uncertainty.staged = None
-        self._check_forecasts(iteration)
-        if self._times_like_next:
-            progress.clock.repeat(iteration.launches, self._times_like_next)
-            self._times_like_next = 0
-        if iteration.staged is not None:
-            self._staged.append(iteration)
+        assert self._state is not None
+        if self._landing.has_to_catch_up:
+            # It has made up for the jump, so it does not show what one iteration changes.
+            self._snapshot = None
+        self._landing.check(iteration, self._state.snapshot)
+        self._time.count_iteration(iteration)
         queue = self._run.kept.loop_with_queue(progress.alive)
         if queue is not None:
             self._run.start_again(queue, only_growth=True)
@@ -254,54 +245,6 @@ class RunningLoop:
         if self._index > self._resume_at:
             self._history = [*self._history[1 - _MAX_HISTORY :], iteration]
         self._since_jump += 1
-
-    def _count_staged_as_natural(self) -> None:
-        """In the run's time, put iterations that went by themselves in place of those that only showed memory."""
-        natural = natural_iterations(self._history)
-        if not natural or not self._staged:
-            return
-        clock = self._progress.clock
-        for iteration in natural:
-            clock.repeat(iteration.launches, len(self._staged) / len(natural))
-        usual_count = max(iteration.work.allocations for iteration in natural)
-        for iteration in self._staged:
-            clock.repeat(iteration.launches, -1)
-            if iteration.index == 0:
-                self._record.second_iteration_at = iteration.launches.start
-            site = iteration.staged
-            if site and site.sides and iteration.work.allocations > _NOTABLE_BRANCH * usual_count:
-                self._run.results.untimed_branches[site.source] = None
-
-    def _collect_garbage(self) -> None:
-        """Python frees cycles at times that cannot be known. Here that is after each iteration that has made some."""
-        # The first iteration usually leaves what is made only once, and a collection takes time.
-        is_suspect = self._site in self._run.loops_with_garbage or (
-            self._run.garbage_checks[self._site] < _GARBAGE_CHECKS and self._index > 2
-        )
-        if not is_suspect or self._progress.requested_bytes <= self._bytes_before:
-            return
-        before = self._progress.requested_bytes
-        gc.collect()
-        self._run.memory.count_frees()
-        freed_bytes = before - self._progress.requested_bytes
-        self._record.garbage_bytes = max(self._record.garbage_bytes, freed_bytes)
-        if freed_bytes:
-            self._run.loops_with_garbage.add(self._site)
-        else:
-            self._run.garbage_checks[self._site] += 1
-
-    def _check_forecasts(self, iteration: Iteration) -> None:
-        """A number that a jump could not reach, or did not know to change, shows as a test that is off its course."""
-        for site in self._unchecked.keys() & iteration.observations.keys():
-            if self._unchecked.pop(site).is_refuted_by(iteration.index, iteration.observations[site]):
-                self._run.start_again(self._site)
-        if self._least_rise and iteration.work.allocations and iteration.rise < self._least_rise:
-            # The peak lies somewhere within the jump.
-            self._run.start_again(self._site)
-        self._least_rise = 0
-        self._unchecked = {
-            site: forecast for site, forecast in self._unchecked.items() if not forecast.is_constant
-        }
 
     def _is_planning(self) -> bool:
         if not self._may_skip or not self._history:
@@ -336,7 +279,7 @@ class RunningLoop:
             if self._watch_counting_classes(last.changes):
                 self._history = []
                 return True
-        if outlook is None:
+        if outlook is None or (before is None and self._record.skipped):
             return True
         has_more_to_show = [self._run.uncertainty.explore(site) for site in outlook.irregular]
         if any(has_more_to_show):
@@ -352,7 +295,7 @@ class RunningLoop:
                 break
             self._make(jump, outlook)
             # Once a new kind has run, the next jump can go by whole periods.
-            if self._times_like_next or not jump.lands_on_known:
+            if jump.is_along_ramp or self._landing.has_to_catch_up or not jump.lands_on_known:
                 break
             outlook = self._outlook()
         return True
@@ -399,7 +342,7 @@ class RunningLoop:
             limit = min(limit, _FURTHEST_ON_RAMP * self._index)
         for stream, stride in outlook.streams:
             # It cannot go back to its largest item, to run that on top of all that has been kept since.
-            if stream.has_varied and jump.kept_bytes > _NEGLIGIBLE_GROWTH * jump.length:
+            if stream.has_varied and jump.kept_bytes > NEGLIGIBLE_GROWTH * jump.length:
                 return Jump([])
             had_end = stream.length < ENDLESS
             limit = stream.steps_to_skip(limit, stride)
@@ -437,7 +380,7 @@ class RunningLoop:
         }
         targets = {key: self._snapshot[key] + total for key, total in totals.items()}
         rates = {key: max(effect.changes.get(key, 0) for effect, _ in jump.counts) for key in totals}
-        self._state.move_to(targets, rates, self._run.memory)
+        self._landing.expect_lengths(self._state.move_to(targets, rates, self._run.memory))
         self._snapshot |= targets
         if self._parent is not None:
             _note_second_evaluations(self._parent.observations, outlook)
@@ -451,45 +394,14 @@ class RunningLoop:
             if self._parent is not None:
                 add_observations(self._parent.observations, effect.example.observations, count)
         self._progress.set_work(work)
-        self._count_time(jump, outlook)
+        self._time.count_jump(jump, outlook, self._history)
+        self._landing.expect_course(jump, outlook)
         if not outlook.has_uneven_items:
-            self._check_growth(jump, bytes_before)
-
-        # A number that has never changed may do so in a new kind of iteration, or with the size of an item.
-        is_as_before = jump.lands_on_known and not outlook.has_uneven_items
-        for site, forecast in outlook.forecasts.items():
-            self._unchecked.pop(site, None)
-            if not forecast.is_constant or (is_as_before and forecast.last_break is None):
-                self._unchecked[site] = forecast
-        usual, _ = jump.counts[0]
-        if is_as_before and len(jump.counts) == 1 and usual.rise_per_iteration > 0:
-            distance = outlook.next_index + jump.length - usual.example.index
-            self._least_rise = (
-                usual.example.rise + _LEAST_SHARE_OF_TREND * usual.rise_per_iteration * distance
-            )
-        else:
-            self._least_rise = 0
+            self._run.memory.count_frees()
+            self._landing.expect_growth(jump, bytes_before, self._progress.requested_bytes)
         self._index += jump.length
         self._since_jump = 0
         self._record.note_jump(jump)
-
-    def _count_time(self, jump: Jump, outlook: Outlook) -> None:
-        clock = self._progress.clock
-        # Where each takes longer than the one before, as with a growing cache, the mean lies between both ends.
-        is_ramp = len(jump.counts) == 1 and jump.lands_on_known and jump.counts[0][0].is_ramp
-        if is_ramp:
-            self._times_like_next += jump.length / 2
-        for effect, count in jump.counts:
-            for iteration, share in typical_iterations(effect, outlook, self._history, jump.length):
-                clock.repeat(iteration.launches, share * count / (2 if is_ramp else 1))
-
-    def _check_growth(self, jump: Jump, bytes_before: int) -> None:
-        """An array that grows out of the state's reach shows as memory that the jump has not added."""
-        self._run.memory.count_frees()
-        added_bytes = self._progress.requested_bytes - bytes_before
-        expected_bytes = sum(count * effect.example.gain for effect, count in jump.counts if effect.grows)
-        if added_bytes < _LEAST_SHARE_OF_GROWTH * expected_bytes - _NEGLIGIBLE_GROWTH * jump.length:
-            self._run.start_again(self._site, only_growth=True)
 
 
 def _note_second_evaluations(observations: Observations, outlook: Outlook) -> None:
@@ -509,9 +421,3 @@ def _total_changes(jump: Jump) -> dict[Key, float]:
         for key, change in effect.changes.items():
             totals[key] += count * change
     return totals
-
-
-def random_state() -> tuple[object, ...]:
-    """Return the parts of Python's and NumPy's generators that change with each number."""
-    _, key, position, *_ = np.random.get_state()
-    return hash(random.getstate()), position, int(key[0])

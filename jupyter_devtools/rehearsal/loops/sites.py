@@ -72,6 +72,8 @@ class SiteKind(Enum):
     DIVISION = auto()
     # `a[i]`
     LOOKUP = auto()
+    # `a[-n:]` and `a[:n]`, which compare the length of `a` with `n`.
+    CROP = auto()
     # Where items are taken from an iterator.
     CURSOR = auto()
 

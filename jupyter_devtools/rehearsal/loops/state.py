@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from itertools import cycle, islice
+from math import prod
 from types import CellType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -20,7 +21,6 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from jupyter_devtools.frameworks.introspection import locals_of
 from jupyter_devtools.frameworks.torch.reading import unobserved
-from jupyter_devtools.frameworks.torch.storages import is_view
 from jupyter_devtools.rehearsal import libraries
 from jupyter_devtools.rehearsal.cuda.memory.card_memory import CardMemory
 from jupyter_devtools.rehearsal.cuda.values.numbers import AssumedNumber, assumed
@@ -78,7 +78,7 @@ class LoopState:
             elif isinstance(value, list | deque | dict | set):
                 snapshot[LENGTH, path] = len(value)
             elif isinstance(value, torch.Tensor | np.ndarray):
-                for axis, length in enumerate(_shape_of(value)):
+                for axis, length in enumerate(shape_of(value)):
                     snapshot[axis, path] = length
                 count = _count_in(value)
                 if count is not None:
@@ -92,23 +92,24 @@ class LoopState:
         for path, value, assign in self._walk():
             if path not in paths:
                 continue
-            if isinstance(value, torch.Tensor) and (NUMBER, path) not in rates:
-                with unobserved():
-                    # A slice, as in `tokens[:, -context:]`, may stop growing. A library has a test for that.
-                    is_slice = is_view(value) and is_users_file(self._frame.f_code.co_filename)
-                    if value.requires_grad or is_slice:
-                        return 0
-            elif (isinstance(value, np.ndarray) and assign is None) or (
-                paths[path] and not _can_extend(value, paths[path])
-            ):
+            if isinstance(value, np.ndarray) and assign is None:
                 return 0
-            elif paths[path] and isinstance(value, deque) and value.maxlen is not None:
+            if paths[path] and not _can_extend(value, paths[path]):
+                return 0
+            if paths[path] and isinstance(value, deque) and value.maxlen is not None:
                 limits.append(int((value.maxlen - len(value)) / paths[path]))
         return min(limits, default=ENDLESS)
 
-    def move_to(self, targets: Mapping[Key, float], rates: Mapping[Key, float], memory: CardMemory) -> None:
-        """Give numbers, lengths and axes new values. `rates` tell how many of a list's last items to repeat."""
+    def move_to(
+        self, targets: Mapping[Key, float], rates: Mapping[Key, float], memory: CardMemory
+    ) -> Snapshot:
+        """Give numbers, lengths and axes new values. `rates` tell how many of a list's last items to repeat.
+
+        Returns:
+            The targets of the tensors that only the code itself can make larger.
+        """
         paths = {path for _, path in targets}
+        left_paths = set()
         for found in [found for found in self._walk() if found.path in paths]:
             path, value, assign = found
             if (NUMBER, path) in targets and isinstance(value, torch.Tensor):
@@ -121,7 +122,14 @@ class LoopState:
             elif (LENGTH, path) in targets:
                 _extend(value, int(targets[LENGTH, path]), max(int(rates[LENGTH, path]), 1))
             elif isinstance(value, torch.Tensor | np.ndarray):
-                _enlarge(found, [int(targets.get((axis, path), 0)) for axis in range(value.ndim)], memory)
+                lengths = [
+                    int(targets.get((axis, path), length)) for axis, length in enumerate(shape_of(value))
+                ]
+                if _can_enlarge(value, lengths):
+                    _enlarge(found, lengths, memory)
+                else:
+                    left_paths.add(path)
+        return {key: target for key, target in targets.items() if key[1] in left_paths}
 
     def _walk(self) -> Iterator[ReachedValue]:
         """Go through the values, nearest first, and into each object once."""
@@ -277,7 +285,7 @@ def _like(old: float, new: float) -> float:
     return assumed(number) if isinstance(old, AssumedNumber) else number
 
 
-def _shape_of(array: Any) -> tuple[int, ...]:
+def shape_of(array: Any) -> tuple[int, ...]:
     with unobserved():
         if isinstance(array, torch.Tensor) and (array.is_nested or torch.nn.parameter.is_lazy(array)):
             return ()
@@ -316,6 +324,16 @@ def _extend(collection: Any, length: int, pattern_length: int) -> None:
     else:
         pattern = list(islice(reversed(collection), pattern_length))[::-1]
         collection.extend(islice(cycle(pattern), missing))
+
+
+def _can_enlarge(array: Any, lengths: list[int]) -> bool:
+    """A graph cannot be, and a copy of a window on a larger tensor would take memory that the window does not."""
+    if isinstance(array, np.ndarray):
+        return True
+    with unobserved():
+        if array.requires_grad:
+            return False
+        return bool(array.untyped_storage().nbytes() < prod(lengths) * array.element_size())
 
 
 def _enlarge(found: ReachedValue, lengths: list[int], memory: CardMemory) -> None:

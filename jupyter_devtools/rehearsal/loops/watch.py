@@ -1,45 +1,29 @@
-"""What rewritten code calls, and what all the loops of one rehearsal share."""
+"""What rewritten code calls. Each call does what the code did, and notes the numbers for the loop around it."""
 
 import builtins
-import gc
 import operator
-import threading
-import weakref
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import torch
 
 from jupyter_devtools.frameworks.patching import replaced
 from jupyter_devtools.rehearsal import libraries
-from jupyter_devtools.rehearsal.cuda.card import SimulatedCard
-from jupyter_devtools.rehearsal.cuda.notes import ValueAssumed
-from jupyter_devtools.rehearsal.cuda.trace import Noted
 from jupyter_devtools.rehearsal.cuda.values.numbers import AssumedNumber
-from jupyter_devtools.rehearsal.libraries.exits import early_exits
-from jupyter_devtools.rehearsal.loops.cursors import STAND_INS, Cursor, IterationTools, cursor_over
+from jupyter_devtools.rehearsal.loops.cursors import STAND_INS, IterationTools, cursor_over
 from jupyter_devtools.rehearsal.loops.draws import Extreme, extreme_number, is_draw, largest_items
 from jupyter_devtools.rehearsal.loops.forecasts import SHORT_COLLECTION
-from jupyter_devtools.rehearsal.loops.history import Iteration
 from jupyter_devtools.rehearsal.loops.item_sizes import UnlikeItemsError
-from jupyter_devtools.rehearsal.loops.jumps import LoopKnowledge
-from jupyter_devtools.rehearsal.loops.kept_memory import KeptMemory
-from jupyter_devtools.rehearsal.loops.light_calls import LightCalls
-from jupyter_devtools.rehearsal.loops.loaders import LoaderWatch
-from jupyter_devtools.rehearsal.loops.lookups import Collections, Unskippable
-from jupyter_devtools.rehearsal.loops.observations import Observation, Observations, Operands
-from jupyter_devtools.rehearsal.loops.progress import RunProgress
-from jupyter_devtools.rehearsal.loops.results import LoopResults
+from jupyter_devtools.rehearsal.loops.lookups import Unskippable, operands_of_crop
+from jupyter_devtools.rehearsal.loops.observations import Operands
 from jupyter_devtools.rehearsal.loops.rewriting import WATCH
 from jupyter_devtools.rehearsal.loops.running import RunningLoop
 from jupyter_devtools.rehearsal.loops.sites import SITES, Side, SiteKind, WatchSite
-from jupyter_devtools.rehearsal.loops.uncertainty import Uncertainty
-from jupyter_devtools.rehearsal.script import LoopLimit, MispredictedLoopError, Script
+from jupyter_devtools.rehearsal.loops.watched_run import WatchedRun
 from jupyter_devtools.rehearsal.worker.lifetime import keep_until_exit
 from jupyter_devtools.source.call_sites import frame_at
 from jupyter_devtools.source.location import is_users_file
@@ -47,178 +31,9 @@ from jupyter_devtools.source.location import is_users_file
 _NUMBERS: Any = (int, float, np.integer, np.floating)
 _PLAIN_NUMBERS = (int, float)
 _MOST_MEMBERS = 10_000
-_NO_LIGHT_CALLS = LoopLimit("", 0)
 _UNSKIPPABLE = Unskippable()
 # What a loop that is not watched runs within.
 _PLAIN_LOOP = nullcontext(SimpleNamespace(over=lambda items: items, goes_on=lambda: True, ends=lambda: False))
-
-
-class WatchedRun:
-    """The loops of one rehearsal. Make it after the other readers of the card's trace, as its `KeptMemory` asks.
-
-    Attributes:
-        loops: Those that are running, outermost first.
-        observations: Where to note what the code does now, or None if no loop is looking.
-        loading_count: How often data was loaded.
-    """
-
-    def __init__(
-        self, card: SimulatedCard, script: Script, abort: Callable[[BaseException], NoReturn]
-    ) -> None:
-        self.memory = card.memory
-        self._abort = abort
-        self.progress = RunProgress(card.trace)
-        self.kept = KeptMemory(card.trace, card.memory)
-        self.light_calls = LightCalls(card, self.progress, self._start_without_light_calls)
-        self.results = LoopResults(card.users_line)
-        self.uncertainty = Uncertainty(takes_most=not script.assumes_least)
-        self.loaders = LoaderWatch(self)
-        self.collections = Collections(lambda: self.loaders)
-        self.loops: list[RunningLoop] = []
-        self.generators: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()
-        self.knowledge: dict[WatchSite, LoopKnowledge] = {}
-        # How often a collection has found nothing after each loop's iterations.
-        self.garbage_checks: Counter[WatchSite] = Counter()
-        self.loops_with_garbage: set[WatchSite] = set()
-        self.observations: Observations | None = None
-        self.loading_count: int = 0
-        self.read_count = 0
-        self.skips_iterations = True
-        self._limits = script.loop_limits
-        self._cursor_sites: dict[WatchSite, WatchSite] = {}
-        self._thread = threading.get_ident()
-        self._loading_depth = 0
-        self._stopped_collection: RunningLoop | None = None
-        self._users_line = card.users_line
-        self._early_stopping: WatchSite | None = None
-        card.trace.subscribe(Noted, self._read_note)
-        keep_until_exit(replaced(early_exits, "ends_training", self._ends_training))
-
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        with self.loaders.watching(), self.light_calls.watching(self._may_call_lightly):
-            yield
-
-    def _may_call_lightly(self) -> bool:
-        # The other ranks wait for the collectives of every block.
-        if torch.distributed.is_initialized():
-            return False
-        is_allowed = self.skips_iterations and _NO_LIGHT_CALLS not in self._limits
-        return is_allowed and bool(self.loops) and not self.is_other_thread()
-
-    def _start_without_light_calls(self) -> NoReturn:
-        self._abort(MispredictedLoopError(_NO_LIGHT_CALLS))
-
-    def note_error(self) -> None:
-        """The code may have failed for what the skipped blocks of a light call have not done."""
-        if self.light_calls.count:
-            self._start_without_light_calls()
-
-    def is_other_thread(self) -> bool:
-        return threading.get_ident() != self._thread
-
-    def is_watching_loops(self) -> bool:
-        """A loop inside a module is part of the model, and one that loads data has to make that data."""
-        return not self.progress.module_depth and not self._loading_depth and not self.is_other_thread()
-
-    def may_skip(self, site: WatchSite) -> bool:
-        return self.skips_iterations and LoopLimit(site.file, site.line) not in self._limits
-
-    def may_skip_growth(self, site: WatchSite) -> bool:
-        return LoopLimit(site.file, site.line, only_growth=True) not in self._limits
-
-    def start_again(self, site: WatchSite, *, only_growth: bool = False) -> NoReturn:
-        """A jump of this loop's was wrong. End the rehearsal, for one in which that loop skips less."""
-        # The same limit again would change nothing.
-        only_growth = only_growth and self.may_skip_growth(site)
-        self._abort(MispredictedLoopError(LoopLimit(site.file, site.line, only_growth)))
-
-    def enter(self, loop: RunningLoop) -> None:
-        self.loops.append(loop)
-        self.refresh()
-
-    def leave(self, loop: RunningLoop) -> None:
-        self.loops.remove(loop)
-        self.refresh()
-        if self._stopped_collection is loop:
-            self._stopped_collection = None
-            gc.enable()
-
-    def refresh(self) -> None:
-        is_looking = self.loops and self.loops[-1].is_observing and not self._loading_depth
-        self.observations = self.loops[-1].observations if is_looking else None
-
-    def stop_automatic_collection(self, loop: RunningLoop) -> None:
-        """Until a loop ends, so that iterations which do the same have the same memory."""
-        if gc.isenabled():
-            self._stopped_collection = loop
-            gc.disable()
-
-    @contextmanager
-    def loading(self) -> Iterator[None]:
-        """Look at no test within the block."""
-        if self.is_other_thread():
-            yield
-            return
-        self.loading_count += 1
-        self._loading_depth += 1
-        self.observations = None
-        try:
-            yield
-        finally:
-            self._loading_depth -= 1
-            self.refresh()
-
-    def cursor_site_of(self, loop: WatchSite, kind: SiteKind = SiteKind.CURSOR) -> WatchSite:
-        if loop not in self._cursor_sites:
-            self._cursor_sites[loop] = WatchSite(kind, loop.file, loop.line)
-        return self._cursor_sites[loop]
-
-    def knowledge_for(self, site: WatchSite, first: Iteration) -> LoopKnowledge | None:
-        """Return what a loop's last run has shown, if this one has started in the same way."""
-        earlier = self.knowledge.get(site)
-        if earlier is None or earlier.first.work != first.work:
-            return None
-        return earlier if earlier.first.rise == first.rise or first.has_uneven_items else None
-
-    def note_error_after_jump(self, site: WatchSite, error: BaseException) -> None:
-        """The jump may be its cause, so the loop has to run whole."""
-        if not self.uncertainty.assumed_count or not isinstance(error, ValueError | AssertionError):
-            self.start_again(site)
-
-    def note(self, site: WatchSite, operands: Operands, outcome: int, source: object = None) -> None:
-        observations = self.observations
-        if observations is None or self.is_other_thread():
-            return
-        seen = observations.get(site)
-        if seen is None:
-            observations[site] = Observation(operands, None, 1, outcome, source)
-            return
-        if seen.second is None:
-            seen.second = operands
-        seen.count += 1
-        seen.total += outcome
-        if source is not None:
-            seen.source = source
-
-    def note_read(self, site: WatchSite, position: int, cursor: Cursor) -> None:
-        self.read_count += not self._loading_depth
-        if self.observations is not None:
-            self.note(site, Operands(position), 0, weakref.ref(cursor))
-
-    def _ends_training(self, decision: bool) -> bool:
-        if self._early_stopping is None:
-            source = self._users_line()
-            file, line = (source.file, source.line) if source else ("", 0)
-            self._early_stopping = WatchSite(
-                SiteKind.COMPARISON, file, line, sides=(Side.NOTHING, Side.LOOP_END)
-            )
-        return self.uncertainty.ends_training(self._early_stopping, decision)
-
-    def _read_note(self, event: Noted) -> None:
-        if isinstance(event.note, ValueAssumed):
-            self.uncertainty.assumed_count += 1
-            self.uncertainty.read_count += 1
 
 
 class LoopWatch:
@@ -378,6 +193,15 @@ class LoopWatch:
         result = items[dividend % modulus]
         if self.run is not None and self.run.observations is not None and type(modulus) is int:
             _note_lookup(self.run, SITES[site], items, dividend, modulus, result)
+        return result
+
+    def crop(self, site: int, items: Any, key: Any) -> Any:
+        __tracebackhide__ = True
+        result = items[key]
+        if self.run is not None and self.run.observations is not None:
+            operands = operands_of_crop(items, key)
+            if operands is not None:
+                self.run.note(SITES[site], operands, operands.value < operands.other)
         return result
 
     def key_to_store(self, site: int, items: Any, key: Any) -> Any:

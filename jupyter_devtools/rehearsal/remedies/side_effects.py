@@ -10,8 +10,8 @@ from jupyter_devtools.frameworks.torch.reading import unobserved
 from jupyter_devtools.memory.profile.allocation import BACKWARD
 from jupyter_devtools.rehearsal.cuda.card import SimulatedCard
 from jupyter_devtools.rehearsal.cuda.trace import OperatorRan
+from jupyter_devtools.rehearsal.loops.draws import random_state
 from jupyter_devtools.rehearsal.loops.history import changes_between
-from jupyter_devtools.rehearsal.loops.running import random_state
 from jupyter_devtools.rehearsal.loops.state import LoopState
 from jupyter_devtools.rehearsal.remedies.step import SideEffects
 

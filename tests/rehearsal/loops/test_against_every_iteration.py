@@ -8,11 +8,13 @@ import pytest
 
 pytestmark = pytest.mark.torch
 EVERY_ITERATION = "__rehearsed_loops__.run.skips_iterations = False"
+# Otherwise a block is up to 1 MiB larger than its tensor, depending on all the sizes that came before.
+EXACT_BLOCKS = "import os\nos.environ['PYTORCH_CUDA_ALLOC_CONF'] = 'expandable_segments:True'\n"
 SET_UP = """
 import itertools
 from torch.utils.data import DataLoader
 weight = torch.ones(256, device="cuda", requires_grad=True)
-kept, results, history = [], [], {}
+kept, recent, results, history = [], [], [], {}
 width, seen, count = 1, 0, 0
 
 def new(kibibytes):
@@ -23,6 +25,8 @@ def train(x):
 
 class Counter:
     calls = 0
+    def __init__(self):
+        self.cache = new(4)
     def tick(self, every, size):
         self.calls += 1
         if self.calls % every == 0:
@@ -69,6 +73,8 @@ HABITS = [
     "new(1 + step // {period} * 16)",
     "new(1 + step % {period} * 16)",
     "for micro in range(12):\n    train(x)\n    if micro == 7 and step % {period} == 3:\n        new({large})",
+    "recent.append(new({small}))\njoined = torch.cat(recent[-{period}:])",
+    "counter.cache = torch.cat([counter.cache, new({small})])\nlast = (counter.cache[-{late} * 1024 :] * 2)[-1]",
     "Cycle()",
     "if step % 4 == 3:\n    weight.grad = None",
     "if step % {period}:\n    continue\nnew({large})",
@@ -97,7 +103,8 @@ def random_program(seed):
     if rng.random() < 0.5:
         loop = f"def main():\n    global width, seen, count\n{indent(loop, '    ')}\nmain()"
     after = "if results:\n    joined = torch.cat(results).cuda()"
-    return f"{SET_UP}\nbatches = [torch.ones(rows, 256) for rows in {rows}]\n{loop}\n{after}"
+    blocks = EXACT_BLOCKS if "torch.cat" in loop else ""
+    return f"{blocks}{SET_UP}\nbatches = [torch.ones(rows, 256) for rows in {rows}]\n{loop}\n{after}"
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("LOOP_SEEDS", 40))))

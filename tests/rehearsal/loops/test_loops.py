@@ -106,3 +106,11 @@ def test_an_iteration_that_stays_below_its_start(notebook):
         "for _ in range(2):\n    kept.pop()\n    torch.ones(1).cuda()"
     )
     assert report.peak_bytes == 8 * 2**20
+
+
+def test_a_queue_that_gains_more_than_it_loses(notebook):
+    report = notebook.rehearse(
+        "queue = []\nfor _ in range(300):\n    queue += [torch.ones(1024).cuda(), torch.ones(1024).cuda()]\n"
+        "    if len(queue) > 25:\n        queue.pop(0)"
+    )
+    assert report.end_bytes == (12 * 2 + 288) * 4096
