@@ -1,4 +1,4 @@
-"""Fit the hardware table's shares and kernel costs to the measured steps, and print them as the table has them.
+"""Fit the cards' shares and kernel costs to the measured steps, and print them for `hardware/calibration.py`.
 
 It needs the libraries of `.ci/models`, with its transformers 4.46 on the path.
 `--cache FOLDER` keeps the counted work, so that each row is rehearsed once.
@@ -14,7 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jupyter_devtools.hardware.table import GPUS, KernelCosts, Shares
+from jupyter_devtools.hardware.calibration import KernelCosts, Shares
+from jupyter_devtools.hardware.table import GPUS
 from jupyter_devtools.rehearsal.timing.phase_time import seconds_of
 from tests.support.measured_times import ROWS, counted_step
 

@@ -108,7 +108,7 @@ NOT_PATCHES = {
     "notebook/memory/shell_holdings.py": "IPython's `_`, which `%memory --free` is asked to clear",
     "notebook/tracebacks.py": "IPython's hook on one error",
     "placement/frameworks/torch/default_device.py": "the assignment that its wrapper of `__setattr__` was asked for",
-    "rehearsal/cuda/frameworks/cuda_api.py": "the options of a DataLoader, in the rehearsal's process",
+    "rehearsal/cuda/frameworks/torch_patches.py": "the options of a DataLoader, in the rehearsal's process",
     "rehearsal/loops/state.py": "the user's counters, which a jump moves on in the rehearsal's process",
     "rehearsal/magics.py": "`sys.argv`, as `%run` does",
     "rehearsal/run.py": "`sys.argv`, as Python does for a script",

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from jupyter_devtools.hardware.calibration import KERNEL_COSTS, SHARES, KernelCosts, Shares
+from jupyter_devtools.hardware.links import DGX_1, DGX_A100, DGX_B200, DGX_H100, ON_PCIE, Interconnect
+
 Platform = Literal["cpu", "gpu", "tpu"]
 
 MIB = 2**20
@@ -12,8 +15,6 @@ LANES = 128
 WORD_BITS = 32
 # The TPU chips of one host, along each axis of a slice.
 CHIPS_PER_HOST = (2, 2, 1)
-# The GPUs of one host, as in a DGX.
-GPUS_PER_HOST = 8
 TENSOR_CORE_LOAD_BYTES = 16
 _FLOAT64_TENSOR_CORES = ((8, 0), (9, 0), (10, 0))
 
@@ -86,99 +87,6 @@ class PeakRates(NamedTuple):
     int8: float | None
 
 
-class Shares(NamedTuple):
-    """What each class of kernel reaches of a card's peak, in a long run of large problems.
-
-    A GeForce card runs above its stated clock, so a share can exceed 1.
-    """
-
-    # Of the tensor cores' peak for the type.
-    matmul: float
-    convolution: float
-    attention: float
-    # Of the plain cores' peak, for products and convolutions in float32 or float64, and for attention in float32.
-    float32: float
-    float32_attention: float
-    bandwidth: float
-
-
-class Link(NamedTuple):
-    """A way to other cards, with what one card can send through it."""
-
-    name: str
-    gb_per_s: float
-
-
-class Interconnect(NamedTuple):
-    """How cards of one model are taken to be connected."""
-
-    in_host: Link
-    across_hosts: Link
-
-
-# A card with NVLink is taken to be in its DGX. The others go through the host's memory, which halves PCIe's rate.
-_ETHERNET = Link("100 Gb/s Ethernet", 12.5 / GPUS_PER_HOST)
-_ON_PCIE = {
-    3: Interconnect(Link("PCIe 3", 8), _ETHERNET),
-    4: Interconnect(Link("PCIe 4", 16), _ETHERNET),
-    5: Interconnect(Link("PCIe 5", 32), _ETHERNET),
-}
-_DGX_1 = Interconnect(Link("NVLink", 150), Link("InfiniBand", 6.25))
-_DGX_A100 = Interconnect(Link("NVLink", 300), Link("InfiniBand", 25))
-_DGX_H100 = Interconnect(Link("NVLink", 450), Link("InfiniBand", 50))
-_DGX_B200 = Interconnect(Link("NVLink", 900), Link("InfiniBand", 50))
-
-
-class KernelCosts(NamedTuple):
-    """What limits kernels other than the peaks do. In cycles of one multiprocessor, it is the same for all cards."""
-
-    # Cycles for an element whose address has to be worked out, and for one that is also read far from its neighbours.
-    element: float
-    scattered_element: float
-    # Cycles for a row of a norm or a softmax, and for an element of a pooling window.
-    row: float
-    window_element: float
-    # Cycles for a FLOP of a depthwise convolution.
-    depthwise: float
-    depthwise_channels_last: float
-    # The cycles that a FLOP takes longer if the matrices can only be loaded one element at a time.
-    narrow_loads: float
-    # The time of a conversion to or from channels last, in plain copies.
-    conversion: float
-    # What Python and torch take to launch an operator.
-    host_microseconds: float
-
-
-# `python -m benchmarks.time_calibration` prints these two. docs/time-accuracy.md says which shares are fitted to
-# measured steps and which are assumed.
-KERNEL_COSTS = KernelCosts(
-    element=0.657,
-    scattered_element=1.9,
-    row=116,
-    window_element=0.461,
-    depthwise=0.0817,
-    depthwise_channels_last=0.02,
-    narrow_loads=0.00176,
-    conversion=0.987,
-    host_microseconds=15,
-)
-SHARES = {
-    "t4": Shares(0.420, 0.380, 0.200, 0.553, 0.250, 0.825),
-    "l4": Shares(0.500, 0.450, 0.400, 0.335, 0.250, 0.777),
-    "l40s": Shares(0.620, 0.550, 0.450, 0.500, 0.400, 0.800),
-    "a10g": Shares(0.900, 0.850, 0.750, 0.650, 0.400, 0.820),
-    "v100": Shares(0.720, 0.620, 0.250, 0.814, 0.400, 0.872),
-    "a100-40gb": Shares(0.800, 0.700, 0.600, 0.900, 0.800, 0.880),
-    "a100-80gb": Shares(0.800, 0.700, 0.600, 0.900, 0.800, 0.880),
-    "h100": Shares(0.689, 0.549, 0.346, 0.752, 0.399, 0.816),
-    "h200": Shares(0.689, 0.549, 0.346, 0.752, 0.399, 0.816),
-    "b200": Shares(0.620, 0.450, 0.350, 0.850, 0.400, 0.880),
-    "rtx3090": Shares(1.086, 0.917, 0.797, 0.650, 0.400, 0.957),
-    "rtx4090": Shares(1.103, 0.932, 0.818, 0.650, 0.400, 0.976),
-    "rtx5090": Shares(0.977, 0.913, 0.808, 0.650, 0.400, 0.843),
-}
-
-
 @dataclass(frozen=True, kw_only=True)
 class Gpu(Accelerator):
     """An NVIDIA card. Its capacity is the total that CUDA reports, which includes the room for the context."""
@@ -205,7 +113,7 @@ class Gpu(Accelerator):
 
     @property
     def links(self) -> Interconnect:
-        return self.nvlink or _ON_PCIE[self.pcie_generation]
+        return self.nvlink or ON_PCIE[self.pcie_generation]
 
     @property
     def multiprocessor(self) -> Multiprocessor:
@@ -364,7 +272,7 @@ _GPUS = (
         rates_source=_DATA_SHEET,
         pcie_generation=3,
         shares=SHARES["v100"],
-        nvlink=_DGX_1,
+        nvlink=DGX_1,
         measured_shares=_IN_FLOAT32,
     ),
     Gpu(
@@ -382,7 +290,7 @@ _GPUS = (
         rates_source=_DATA_SHEET,
         pcie_generation=4,
         shares=SHARES["a100-40gb"],
-        nvlink=_DGX_A100,
+        nvlink=DGX_A100,
     ),
     Gpu(
         name="a100-80gb",
@@ -399,7 +307,7 @@ _GPUS = (
         rates_source=_DATA_SHEET,
         pcie_generation=4,
         shares=SHARES["a100-80gb"],
-        nvlink=_DGX_A100,
+        nvlink=DGX_A100,
     ),
     Gpu(
         name="h100",
@@ -416,7 +324,7 @@ _GPUS = (
         rates_source=_DATA_SHEET,
         pcie_generation=5,
         shares=SHARES["h100"],
-        nvlink=_DGX_H100,
+        nvlink=DGX_H100,
         measured_shares=("matmul", "attention", "float32_attention", *_IN_FLOAT32),
     ),
     Gpu(
@@ -434,7 +342,7 @@ _GPUS = (
         rates_source="the table in stas00/ml-engineering",
         pcie_generation=5,
         shares=SHARES["h200"],
-        nvlink=_DGX_H100,
+        nvlink=DGX_H100,
     ),
     Gpu(
         name="b200",
@@ -450,7 +358,7 @@ _GPUS = (
         rates_source="the table in stas00/ml-engineering",
         pcie_generation=5,
         shares=SHARES["b200"],
-        nvlink=_DGX_B200,
+        nvlink=DGX_B200,
     ),
     Gpu(
         name="rtx3090",

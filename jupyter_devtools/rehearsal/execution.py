@@ -46,7 +46,7 @@ from jupyter_devtools.rehearsal.worker.errors import portable
 from jupyter_devtools.rehearsal.worker.frameworks import transport
 from jupyter_devtools.rehearsal.worker.lifetime import keep_until_exit
 from jupyter_devtools.rehearsal.worker.surroundings import Surroundings
-from jupyter_devtools.source.call_sites import is_importing
+from jupyter_devtools.source.call_sites import is_importing, users_line_of
 from jupyter_devtools.source.location import Source, source_at
 
 # If one of these variables names one of these devices, the code is taken to have chosen it for want of CUDA.
@@ -228,7 +228,7 @@ class Execution:
         except Exception as error:
             if not self._is_excused(error):
                 raise
-            self._note_failure(findings.users_line_of(error), error, is_on_card=True)
+            self._note_failure(users_line_of(error), error, is_on_card=True)
 
     def _is_excused(self, error: Exception) -> bool:
         """Code may fail for an assumed value, or for the results of iterations that were skipped, and really work."""

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from textwrap import shorten
-from traceback import extract_tb
 
 from jupyter_devtools.display.finding import Finding
 from jupyter_devtools.display.units import format_bytes, percent
@@ -28,7 +27,8 @@ from jupyter_devtools.rehearsal.script import Script
 from jupyter_devtools.rehearsal.timing.findings import cost_of_scores
 from jupyter_devtools.rehearsal.timing.kernels import Work
 from jupyter_devtools.rehearsal.timing.model import CountedWork
-from jupyter_devtools.source.location import Source, is_users_file, source_at
+from jupyter_devtools.source.call_sites import users_line_of
+from jupyter_devtools.source.location import Source
 
 _ACTIONS = {
     "write": "writing",
@@ -108,12 +108,6 @@ def of_untimed_branches(sources: Iterable[Source]) -> Iterator[Finding]:
             "a result, so it was run only for its memory."
         )
         yield Finding("branch-not-timed", message, source=source)
-
-
-def users_line_of(error: BaseException) -> Source | None:
-    """Return the innermost line of the user's in an error's traceback."""
-    frames = [frame for frame in extract_tb(error.__traceback__) if is_users_file(frame.filename)]
-    return source_at(frames[-1].filename, frames[-1].lineno or 1) if frames else None
 
 
 def rest_of_run(stop: BaseException) -> Unseen:

@@ -159,3 +159,9 @@ def users_frame() -> FrameType:
     """Return the user's innermost frame, or the caller's own if no code of the user's is running."""
     caller = frame_at(1)
     return CallSiteFinder().users_frame(caller) or caller
+
+
+def users_line_of(error: BaseException) -> Source | None:
+    """Return the innermost line of the user's in an error's traceback."""
+    places = CallSiteFinder().users_places(error.__traceback__)
+    return source_at(*places[-1]) if places else None

@@ -14,7 +14,6 @@ from jupyter_devtools.memory.profile.from_torch.tracker import StorageTracker
 from jupyter_devtools.rehearsal.cuda.adoption import Adoption
 from jupyter_devtools.rehearsal.cuda.frameworks.autocast import CudaAutocast
 from jupyter_devtools.rehearsal.cuda.frameworks.calls import CudaCalls
-from jupyter_devtools.rehearsal.cuda.frameworks.cuda_api import CardSlot
 from jupyter_devtools.rehearsal.cuda.frameworks.distributed import is_only_finding_shapes
 from jupyter_devtools.rehearsal.cuda.frameworks.installation import CardInstallation
 from jupyter_devtools.rehearsal.cuda.frameworks.places import is_wrapper, use_card
@@ -23,6 +22,7 @@ from jupyter_devtools.rehearsal.cuda.notes import LibraryRemark
 from jupyter_devtools.rehearsal.cuda.operators.kernels import MetaKernels
 from jupyter_devtools.rehearsal.cuda.operators.runner import CardRunner
 from jupyter_devtools.rehearsal.cuda.rules.registry import BranchContext
+from jupyter_devtools.rehearsal.cuda.slot import CardSlot
 from jupyter_devtools.rehearsal.cuda.trace import CardTrace, ModuleCalled, ModuleReturned, TensorsAdopted
 from jupyter_devtools.rehearsal.cuda.twins import CardModel
 from jupyter_devtools.rehearsal.plan import Budget

@@ -68,12 +68,26 @@ def _consolidate_without_others(zero: ModuleType, guards: Guards) -> None:
     consolidate_alone(zero, guards)
 
 
+def _find_shapes_on_meta(schemas: ModuleType, guards: Guards) -> None:
+    from jupyter_devtools.rehearsal.libraries.frameworks.meshes import find_shapes_on_meta
+
+    find_shapes_on_meta(schemas)
+
+
+def _take_cpu_meshes_for_cards(meshes: ModuleType, guards: Guards) -> None:
+    from jupyter_devtools.rehearsal.libraries.frameworks.meshes import take_cpu_meshes_for_cards
+
+    take_cpu_meshes_for_cards(meshes, guards)
+
+
 LIBRARIES = (
     Library(
         "torch.distributed",
         clearer_error=launchers.clearer_error,
         hooks={
             "torch.distributed.launcher.api": _launch_in_this_process,
+            "torch.distributed.device_mesh": _take_cpu_meshes_for_cards,
+            "torch.distributed.tensor._op_schema": _find_shapes_on_meta,
             "torch.distributed.checkpoint": _save_without_others,
             "torch.distributed.optim.zero_redundancy_optimizer": _consolidate_without_others,
             "torch.distributed.pipelining": _refuse_pipelines,

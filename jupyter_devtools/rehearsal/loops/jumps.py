@@ -5,10 +5,11 @@ run if the effect of its kind is not known yet, if it has the largest item, or i
 the last of each kind runs too.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from math import lcm
+from statistics import median_low
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -108,6 +109,7 @@ class JumpPlanner:
         self._progress = progress
         self._next = outlook.next_index
         self._varying = [forecast for forecast in outlook.forecasts.values() if not forecast.is_constant]
+        self._chance_tests = [site for site in outlook.irregular if site.sides]
         self._shrunk = axes_that_shrank(history)
         self._settled = self._since_last_change()
         self.known: list[tuple[Signature, Effect]] = []
@@ -237,9 +239,10 @@ class JumpPlanner:
             is_uneven = self._outlook.has_uneven_items or any(
                 seen.has_uneven_items for seen in kind.seen[-2:]
             )
+            is_uneven |= self._has_chance_within(kind.seen)
             effect = effect_of(kind.seen, self._progress, self._shrunk, is_uneven=is_uneven, usual=usual)
             is_hidden = self._outlook.hides_sizes or any(seen.drew_random for seen in kind.seen)
-            if not effects and is_hidden and not _has_enough_alike(kind.seen, is_uneven):
+            if not effects and is_hidden and not _has_enough_alike(kind.seen, is_uneven, self._chance_tests):
                 effect = None
             # A number that has left its line in this kind of iteration will do so again, in a way that is not known.
             if kind.seen and kind.seen[-1].index in breaks and len(kinds) > 1:
@@ -258,6 +261,13 @@ class JumpPlanner:
                 self.known.append((kind.signature, effect))
             effects.append(effect)
         return effects
+
+    def _has_chance_within(self, seen: Sequence[Iteration]) -> bool:
+        """An inner loop takes a random branch more or less often in each run, so no two of these are the same."""
+        last = seen[-1].observations if seen else {}
+        return any(
+            last[site].count >= _EVIDENCE_FOR_HIDDEN_SIZES for site in self._chance_tests if site in last
+        )
 
     def _follows_items(self, effect: Effect, seen: Sequence[Iteration]) -> bool:
         """Tell whether an array may have grown only since the items happened to, by the same amount twice."""
@@ -290,8 +300,23 @@ class JumpPlanner:
         return min(distances) if largest is None else min(*distances, largest)
 
 
-def _has_enough_alike(seen: Sequence[Iteration], is_uneven: bool) -> bool:
+def _has_enough_alike(seen: Sequence[Iteration], is_uneven: bool, chance_tests: Sequence[WatchSite]) -> bool:
+    """Tell whether the peaks show a bound: among those that took the same branches, most have had the highest."""
     if len(seen) < _EVIDENCE_FOR_HIDDEN_SIZES:
         return False
-    rises = Counter(iteration.rise for iteration in seen[1:])
-    return is_uneven or len(rises) in (1, len(seen) - 1)
+    # Peaks that all differ follow a trend, or else give no effect.
+    if is_uneven or len({iteration.rise for iteration in seen[1:]}) == len(seen) - 1:
+        return True
+    peaks = defaultdict(list)
+    for iteration in seen[1:]:
+        # What an iteration sets up for good, such as a workspace, is no part of the others' peaks.
+        peaks[_course_taken(iteration, chance_tests)].append(iteration.rise - iteration.gain)
+    return all(
+        max(rises) == median_low(rises) or len(rises) < _EVIDENCE_FOR_GROWTH for rises in peaks.values()
+    )
+
+
+def _course_taken(iteration: Iteration, tests: Sequence[WatchSite]) -> tuple[int, ...]:
+    return tuple(
+        iteration.observations[site].total if site in iteration.observations else -1 for site in tests
+    )

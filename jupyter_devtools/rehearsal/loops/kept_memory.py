@@ -3,7 +3,7 @@
 Each allocation that a real iteration has left gets a copy for each skipped one. The copies are freed with it.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from jupyter_devtools.memory.profile.allocation import Allocation
@@ -20,9 +20,15 @@ _PIECE_BYTES = 32 * 2**20
 
 
 class Origin(NamedTuple):
-    """The loop that has jumped, and the bytes of each allocation that the iteration after the original's had left."""
+    """The loop that has jumped, and the bytes of each allocation that two of its iterations had left.
+
+    Attributes:
+        originals: Those that were copied.
+        newest: Those of the iteration after.
+    """
 
     loop: WatchSite
+    originals: Mapping[int, int]
     newest: Mapping[int, int]
 
 
@@ -37,10 +43,10 @@ class KeptMemory:
         self._freed: list[tuple[Origin, int]] = []
         trace.subscribe(Freed, self._read_free)
 
-    def repeat(self, numbers: Iterable[int], times: int, origin: Origin) -> None:
+    def repeat(self, origin: Origin, times: int) -> None:
         """Allocate some living allocations so many more times."""
         alive = {self._memory.number_of(allocation): allocation for allocation in self._memory.account.alive}
-        originals = {number: alive[number] for number in sorted(numbers) if number in alive}
+        originals = {number: alive[number] for number in sorted(origin.originals) if number in alive}
         exact_count = min(times, _MOST_COPIES // max(len(originals), 1))
         for _ in range(exact_count):
             for number, original in originals.items():
@@ -62,10 +68,10 @@ class KeptMemory:
 
         The copies have gone all at once then, where the real results would go one by one.
         """
-        freed = self._freed
+        freed = {(id(origin), nbytes): origin for origin, nbytes in self._freed}
         self._freed = []
-        for origin, nbytes in freed:
-            if any(number in alive and size == nbytes for number, size in origin.newest.items()):
+        for (_, nbytes), origin in freed.items():
+            if _count_alive(origin.newest, nbytes, alive) > _count_alive(origin.originals, nbytes, alive):
                 return origin.loop
         return None
 
@@ -74,3 +80,7 @@ class KeptMemory:
             self._freed.append((self._origins.pop(event.number), event.nbytes))
             for copy in self._copies.pop(event.number):
                 self._memory.release(copy)
+
+
+def _count_alive(allocations: Mapping[int, int], nbytes: int, alive: Collection[int]) -> int:
+    return sum(number in alive and size == nbytes for number, size in allocations.items())

@@ -387,7 +387,7 @@ class RunningLoop:
         for effect, count in jump.counts:
             if effect.kept:
                 newest = self._progress.survivors(effect.example.numbers)
-                self._run.kept.repeat(effect.kept, count, Origin(self._site, newest))
+                self._run.kept.repeat(Origin(self._site, effect.kept, newest), count)
             work = WorkDone(
                 *(done + count * more for done, more in zip(work, effect.example.work, strict=True))
             )

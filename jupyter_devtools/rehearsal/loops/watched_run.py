@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, NoReturn
 
 import torch
@@ -67,9 +68,9 @@ class WatchedRun:
         self._thread = threading.get_ident()
         self._loading_depth = 0
         self._users_line = card.users_line
-        self._early_stopping: WatchSite | None = None
         card.trace.subscribe(Noted, self._read_note)
         keep_until_exit(replaced(early_exits, "ends_training", self._ends_training))
+        keep_until_exit(replaced(early_exits, "ends_episode", self._ends_episode))
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -176,13 +177,17 @@ class WatchedRun:
             self.note(site, Operands(position), 0, weakref.ref(cursor))
 
     def _ends_training(self, decision: bool) -> bool:
-        if self._early_stopping is None:
-            source = self._users_line()
-            file, line = (source.file, source.line) if source else ("", 0)
-            self._early_stopping = WatchSite(
-                SiteKind.COMPARISON, file, line, sides=(Side.NOTHING, Side.LOOP_END)
-            )
-        return self.uncertainty.ends_training(self._early_stopping, decision)
+        return self.uncertainty.ends_training(self._librarys_exit, decision)
+
+    def _ends_episode(self) -> bool:
+        return self.uncertainty.ends_episode(self._librarys_exit)
+
+    @cached_property
+    def _librarys_exit(self) -> WatchSite:
+        """A library's test goes by the user's line that first comes to it."""
+        source = self._users_line()
+        file, line = (source.file, source.line) if source else ("", 0)
+        return WatchSite(SiteKind.COMPARISON, file, line, sides=(Side.NOTHING, Side.LOOP_END))
 
     def _read_note(self, event: Noted) -> None:
         if isinstance(event.note, ValueAssumed):

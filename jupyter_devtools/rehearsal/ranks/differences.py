@@ -7,11 +7,14 @@ import ast
 import re
 from collections.abc import Iterable
 
-from jupyter_devtools.hardware.table import GPUS_PER_HOST
+from jupyter_devtools.hardware.links import GPUS_PER_HOST
 
-_RANK_NAME = re.compile(
-    r"(?i)(^|_)rank($|_)|process_index|(main|master)_process|^is_(main|master|global_zero)$|gpu_id"
+# Each is true on one rank only.
+_RANK_FLAG = re.compile(
+    r"(?i)(main|master|zero)_process|process_zero|rank_zero|should_save"
+    r"|^is_(main|master|global_zero|primary|chief|leader)$"
 )
+_RANK_NAME = re.compile(r"(?i)(^|_)rank($|_)|process_index|gpu_id")
 # LoRA has a rank too.
 _OTHER_RANK = re.compile(r"(?i)lora|matrix|low_rank")
 
@@ -36,6 +39,8 @@ def _ranks_told_apart(node: ast.AST, world_size: int) -> set[int]:
         case ast.Compare() if has_rank(node):
             numbers = [part.value for part in ast.walk(node) if isinstance(part, ast.Constant)]
             return {last, *(number for number in numbers if type(number) is int)}
+        case ast.Name(name) | ast.Attribute(attr=name) if _RANK_FLAG.search(name):
+            return {last}
         case ast.BinOp() if has_rank(node):
             return {last}
         case ast.If(test) | ast.IfExp(test) if has_rank(test):
@@ -54,4 +59,4 @@ def has_rank(expression: ast.AST) -> bool:
 
 
 def _is_rank(name: str) -> bool:
-    return bool(_RANK_NAME.search(name)) and not _OTHER_RANK.search(name)
+    return bool(_RANK_NAME.search(name) or _RANK_FLAG.search(name)) and not _OTHER_RANK.search(name)

@@ -3,12 +3,11 @@
 import os
 import sys
 from collections.abc import Callable
-from traceback import extract_tb
 from typing import NamedTuple
 
 from jupyter_devtools.errors import DevtoolsError, InvalidArgumentError, UnavailableError
-from jupyter_devtools.hardware.table import GPUS_PER_HOST
-from jupyter_devtools.source.location import is_users_file, source_at
+from jupyter_devtools.hardware.links import GPUS_PER_HOST
+from jupyter_devtools.source.call_sites import users_line_of
 
 # The code may set torchrun's own variables, so the worker has this one. A library that counts the cards as it is
 # imported reads it, and is then imported anew for another count.
@@ -106,8 +105,7 @@ class Launchers:
         is_launchers = isinstance(error, KeyError) and str(error).strip("'") in self.rank.environment()
         if self._has_count or not is_launchers:
             return None
-        frames = [frame for frame in extract_tb(error.__traceback__) if is_users_file(frame.filename)]
-        source = source_at(frames[-1].filename, frames[-1].lineno or 1) if frames else None
+        source = users_line_of(error)
         message = (
             f"The code{f' at {source}' if source else ''} expects to be started by torchrun. "
             f"Give the number of cards, as in --on {self._card}:8."

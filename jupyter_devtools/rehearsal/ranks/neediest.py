@@ -1,6 +1,5 @@
 """Rehearse the ranks that may differ from rank 0, and report on the one that needs most."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from textwrap import shorten
@@ -59,11 +58,8 @@ def _ranks_differ(needs: dict[int, int], report: PredictedMemory) -> Finding:
     return Finding("ranks-differ", message, level="note")
 
 
-def _counts(report: PredictedMemory) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for collective in report.collectives:
-        counts[collective.kind] += collective.times
-    return counts
+def _count_of(kind: str, report: PredictedMemory) -> int:
+    return sum(collective.times for collective in report.collectives if collective.kind == kind)
 
 
 def _collectives_differ(first: RehearsalOutcome, other: RehearsalOutcome) -> Iterator[Finding]:
@@ -71,7 +67,7 @@ def _collectives_differ(first: RehearsalOutcome, other: RehearsalOutcome) -> Ite
     if first.report.unseen or other.report.unseen:
         return
     for kind, places in sorted(first.collective_stacks ^ other.collective_stacks):
-        if places and _counts(first.report)[kind] != _counts(other.report)[kind]:
+        if places and _count_of(kind, first.report) != _count_of(kind, other.report):
             has, lacks = (first, other) if (kind, places) in first.collective_stacks else (other, first)
             source = source_at(*places[0])
             message = (

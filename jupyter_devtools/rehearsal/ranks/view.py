@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from jupyter_devtools.display.blocks import Block, Muted, Paragraph
 from jupyter_devtools.display.wording import some_of
-from jupyter_devtools.hardware.table import GPUS_PER_HOST
+from jupyter_devtools.hardware.links import GPUS_PER_HOST
 from jupyter_devtools.rehearsal.model import PredictedMemory
 from jupyter_devtools.xla.report.collective_view import folded_collectives, top_collectives
 

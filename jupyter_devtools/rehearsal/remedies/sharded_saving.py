@@ -1,17 +1,11 @@
 """Keep a checkpoint whole when a DDP model is sharded. Its `state_dict()` then has only one rank's shards."""
 
 import ast
-import re
 
 import libcst as cst
 
 from jupyter_devtools.rehearsal.ranks.differences import has_rank
 from jupyter_devtools.rehearsal.remedies.editor import Editor
-from jupyter_devtools.rehearsal.remedies.step import TrainingStep
-from jupyter_devtools.rehearsal.script import Script
-
-# The states of these are the same on all ranks.
-_NOT_SHARDED = re.compile(r"(?i)schedul|scaler|sampler|loader|tokenizer|processor|config")
 
 
 def gathering_saved_weights(editor: Editor, model: str, weights: str) -> Editor:
@@ -56,27 +50,3 @@ def _condition_of_all_ranks(test: ast.expr) -> str:
     is_both = isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)
     parts = [part for part in test.values if not has_rank(part)] if is_both else []  # type: ignore[attr-defined]
     return ast.unparse(ast.BoolOp(ast.And(), parts)) if parts else ""
-
-
-def why_saving_loses_data(script: Script, step: TrainingStep) -> str:
-    """Name the line of an edited script that would still read shards for the whole. Return "" if there is none."""
-    models = {name for name, _ in step.model.variables}
-    for source in script.code:
-        for node in ast.walk(source.parse()):
-            if _reads_whole_state(node, models):
-                return (
-                    f"`{ast.unparse(node)}` in {source.label} would then get only one rank's shards. "
-                    "torch.distributed.checkpoint, or a trainer's save_model, saves them all"
-                )
-    return ""
-
-
-def _reads_whole_state(node: ast.AST, models: set[str]) -> bool:
-    match node:
-        case ast.Call(ast.Attribute(owner, "state_dict")):
-            return not _NOT_SHARDED.search(ast.unparse(owner))
-        case ast.Call(ast.Attribute(_, "save_pretrained" | "merge_and_unload")):
-            return not _NOT_SHARDED.search(ast.unparse(node.func))
-        case ast.Call(ast.Attribute(_, "save"), [saved, *_]):
-            return any(isinstance(part, ast.Name) and part.id in models for part in ast.walk(saved))
-    return False

@@ -7,11 +7,10 @@ from dataclasses import replace
 import libcst as cst
 
 from jupyter_devtools.rehearsal.libraries.calls import NotedCall
-from jupyter_devtools.rehearsal.plan import RehearsalOutcome
 from jupyter_devtools.rehearsal.remedies.context import Proposal, RemedyContext
 from jupyter_devtools.rehearsal.remedies.editor import Editor, NoPlaceError, open_entry
 from jupyter_devtools.rehearsal.remedies.separability import NotSeparableError
-from jupyter_devtools.rehearsal.remedies.sharded_saving import gathering_saved_weights, why_saving_loses_data
+from jupyter_devtools.rehearsal.remedies.sharded_saving import gathering_saved_weights
 from jupyter_devtools.rehearsal.remedies.step import TrainingStep
 from jupyter_devtools.rehearsal.script import Script
 from jupyter_devtools.source.edits import Change, last_name, parse_statements
@@ -56,23 +55,6 @@ def _in_place_of_ddp(context: RemedyContext) -> Proposal | None:
     if count != current:
         title += f" (changes the training: a step has {count / current:g} times the samples)"
     return Proposal(title, script, _check, changes_training=count != current)
-
-
-def why_not_safe(script: Script, outcome: RehearsalOutcome) -> str:
-    """Say why a sharded script would not do what the original did, though it runs. Return "" if it would."""
-    for finding in outcome.report.findings:
-        line = f"`{finding.source.text.strip()}`" if finding.source else "the code"
-        if finding.kind == "shard-read":
-            return (
-                f"{line} would then get the number of one rank's shard. It needs .full_tensor(), on all ranks"
-            )
-        if finding.kind == "collectives-differ":
-            return (
-                "the ranks do not all call or save the model equally often, as they must once it is sharded"
-            )
-        if finding.kind == "rank-not-rehearsed":
-            return "it could not be rehearsed for all the ranks that differ"
-    return why_saving_loses_data(script, outcome.step)
 
 
 def _sharded(context: RemedyContext, editor: Editor, call: cst.Call, noted: NotedCall) -> tuple[Editor, str]:

@@ -69,6 +69,8 @@ class SteppedOptimizer:
     is_lean: bool
     # Whether its weights are the shards that `fully_shard` makes.
     has_shards: bool
+    # How many numbers each of its groups trains.
+    group_sizes: tuple[int, ...]
     stack: Stack
 
 
@@ -116,6 +118,10 @@ class TrainingStep:
     ignores_targets: bool = False
     # The lengths of the sequences that attention and RNNs see.
     sequence_lengths: set[int] = field(default_factory=set)
+
+    @property
+    def finds_unused_weights(self) -> bool:
+        return any(call.values.get("find_unused_parameters") for call in self.calls)
 
     @property
     def has_batch_norm(self) -> bool:

@@ -63,9 +63,7 @@ class StepRecorder:
         trace.subscribe(Allocated, self._read_allocation)
         trace.subscribe_to_some_operators(self._is_logging, self._log.add)
         note_calls(DataLoader, "__init__", lambda loader: {"batch_size": loader.batch_size})
-        note_calls(
-            DistributedDataParallel, "__init__", lambda ddp: {"block_lists": lists_to_shard(ddp.module)}
-        )
+        note_calls(DistributedDataParallel, "__init__", _settings_of_ddp)
 
     def start_cell(self, code: UsersCode, variables: Mapping[str, object]) -> None:
         self._note_graph_holders()
@@ -214,7 +212,12 @@ class StepRecorder:
                 is_wrapper(type(weight)) for group in optimizer.param_groups for weight in group["params"]
             )
             self.step.optimizer = SteppedOptimizer(
-                type(optimizer).__name__, variables, is_lean, has_shards, tuple(map(place_of, frames))
+                type(optimizer).__name__,
+                variables,
+                is_lean,
+                has_shards,
+                _group_sizes(optimizer),
+                tuple(map(place_of, frames)),
             )
 
     def _editable_frames(self) -> list[FrameType]:
@@ -298,6 +301,17 @@ def _find_batches(variables: Mapping[str, Any], size: int) -> dict[str, bool]:
             if is_small and all(map(is_batch, value.values())):
                 batches[name] = True
     return batches
+
+
+def _settings_of_ddp(ddp: DistributedDataParallel) -> dict[str, object]:
+    return {"block_lists": lists_to_shard(ddp.module), "find_unused_parameters": ddp.find_unused_parameters}
+
+
+def _group_sizes(optimizer: torch.optim.Optimizer) -> tuple[int, ...]:
+    return tuple(
+        sum(weight.numel() for weight in group["params"] if weight.requires_grad)
+        for group in optimizer.param_groups
+    )
 
 
 def _is_lean(group: Mapping[str, object]) -> bool:

@@ -16,7 +16,7 @@ from jupyter_devtools.rehearsal.remedies.context import Proposal, RemedyContext
 from jupyter_devtools.rehearsal.remedies.editor import NoPlaceError
 from jupyter_devtools.rehearsal.remedies.registry import RULES, SHARDING, RemedyRule
 from jupyter_devtools.rehearsal.remedies.separability import NotSeparableError
-from jupyter_devtools.rehearsal.remedies.sharding import why_not_safe
+from jupyter_devtools.rehearsal.remedies.sharding_safety import why_not_safe
 from jupyter_devtools.rehearsal.remedies.step import TrainingStep
 from jupyter_devtools.rehearsal.script import Script
 from jupyter_devtools.source.edits import EditableCode
@@ -232,7 +232,9 @@ class RemedyTrials:
                     outcome,
                     start.changes_training or rule.changes_training or proposal.changes_training,
                     start.withheld_for
-                    or (why_not_safe(proposal.script, outcome) if rule is SHARDING else ""),
+                    or (
+                        why_not_safe(proposal.script, outcome, start.outcome.step) if rule is SHARDING else ""
+                    ),
                 )
             except NotSeparableError as error:
                 objection = str(error)

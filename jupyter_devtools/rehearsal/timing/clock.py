@@ -6,10 +6,12 @@ stretch of the log comes so many more times. Going through the log backwards the
 
 import re
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +38,21 @@ class _Repeat(NamedTuple):
     times: float
 
 
+@dataclass(slots=True)
+class _ForwardLaunch:
+    """An operator that autograd has recorded.
+
+    Attributes:
+        position: Its place in the log.
+        copies: How many like it the graph would have.
+    """
+
+    node_number: int
+    position: int
+    site: CallSite
+    copies: float
+
+
 class Clock:
     """Counts launches. The loops and the light calls tell it what those stand for.
 
@@ -55,9 +72,9 @@ class Clock:
         self._repeats: list[_Repeat] = []
         # The entries that no jump repeats.
         self._only_once: list[int] = []
-        # For each operator of a forward pass: the number of its node, its site, and its `copies`.
-        self._node_numbers: list[int] = []
-        self._origins: list[tuple[CallSite, int]] = []
+        self._forward: list[_ForwardLaunch] = []
+        # The place in the log after the last launch of a backward pass.
+        self._forward_start = 0
         trace.subscribe(KernelLaunched, self._read_launch)
         trace.subscribe(CollectiveRan, self._read_collective)
 
@@ -103,12 +120,13 @@ class Clock:
 
     def _read_launch(self, launch: KernelLaunched) -> None:
         site = launch.site
-        copies = self.copies
+        copies: float = self.copies
         if launch.phase == BACKWARD:
+            self._count_skipped_graphs()
+            self._forward_start = self.position + 1
             site, copies = self._origin_of(backward_node(), site)
         elif is_grad_enabled():
-            self._node_numbers.append(next_node_number())
-            self._origins.append((site, copies))
+            self._forward.append(_ForwardLaunch(next_node_number(), self.position, site, copies))
         self._append((self._reader.work_of(launch), launch.phase, site), copies)
 
     def _read_collective(self, event: CollectiveRan) -> None:
@@ -117,14 +135,32 @@ class Clock:
             self._only_once.append(self.position)
         self._append((work, event.phase, event.site), self.copies)
 
-    def _append(self, key: tuple[Work, str, CallSite], copies: int) -> None:
+    def _append(self, key: tuple[Work, str, CallSite], copies: float) -> None:
         self._log.append(self._numbers.setdefault(key, len(self._numbers) + 1))
         self._weights.append(copies)
 
-    def _origin_of(self, node: object, site: CallSite) -> tuple[CallSite, int]:
+    def _count_skipped_graphs(self) -> None:
+        """A loop that has only run forward, as over an RNN's steps, leaves its skipped iterations out of the graph.
+
+        So the nodes of those that stand for them count so many more times.
+        """
+        start = self._forward_start
+        if not self._repeats or self._repeats[-1].position < start:
+            return
+        counts = np.ones(self.position - start)
+        first_repeat = bisect_left(self._repeats, start, key=attrgetter("position"))
+        for position, stretch, times in reversed(self._repeats[first_repeat:]):
+            if stretch.start >= start:
+                counts[stretch.start - start : stretch.stop - start] += times * counts[position - start]
+        for launch in self._forward[bisect_left(self._forward, start, key=attrgetter("position")) :]:
+            launch.copies *= float(counts[launch.position - start])
+
+    def _origin_of(self, node: object, site: CallSite) -> tuple[CallSite, float]:
         """A view launches nothing, so its node goes with the next operator that does."""
         weight = getattr(node, "variable", None)
         if weight is not None:
             return site, self.copies_of_weight.get(id(weight), 1)
-        position = bisect_right(self._node_numbers, number_of(node))
-        return self._origins[position] if position < len(self._origins) else (site, 1)
+        index = bisect_right(self._forward, number_of(node), key=attrgetter("node_number"))
+        if index == len(self._forward):
+            return site, 1
+        return self._forward[index].site, self._forward[index].copies

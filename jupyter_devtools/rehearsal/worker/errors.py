@@ -10,6 +10,7 @@ from jupyter_devtools.errors import DevtoolsError, InvalidArgumentError, Unavail
 from jupyter_devtools.rehearsal import libraries
 from jupyter_devtools.rehearsal.libraries.native_cuda import NativeCallError
 from jupyter_devtools.rehearsal.model import SkippedEffect
+from jupyter_devtools.source.call_sites import users_line_of
 from jupyter_devtools.source.location import TOOLKIT_FOLDER, is_users_file, source_at
 
 _MARK = "rehearsed_frames"
@@ -45,13 +46,12 @@ def exit_error(stop: SystemExit, printed: str) -> InvalidArgumentError:
 
 def explained(error: Exception, is_download: bool, skipped: Sequence[SkippedEffect]) -> Exception:
     """Say what to do about an error that the rehearsal's own rules may have caused."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
+    source = users_line_of(error)
     clearer = libraries.clearer_error(error)
     if clearer is not None:
         return clearer
     native = libraries.native_code_behind(error)
-    if native is not None and frames:
-        source = source_at(frames[-1].filename, frames[-1].lineno or 1)
+    if native is not None and source is not None:
         refusal = UnavailableError(
             f"A rehearsal cannot run {native}, which is native code that needs the card, and {source} calls it: "
             f"{source.text} Use torch's own operators there, such as scaled_dot_product_attention for attention."
@@ -59,8 +59,7 @@ def explained(error: Exception, is_download: bool, skipped: Sequence[SkippedEffe
         if not isinstance(error, NativeCallError):
             refusal.add_note(f"It raised {type(error).__name__}: {error}")
         return refusal
-    if is_download and frames:
-        source = source_at(frames[-1].filename, frames[-1].lineno or 1)
+    if is_download and source is not None:
         return UnavailableError(
             f"A rehearsal does not use the network, and {source} needs it: {source.text} "
             "Run that once for real, so that what it downloads is on this machine, and rehearse again. "

@@ -23,7 +23,7 @@ from jupyter_devtools.source.call_sites import frame_at
 from jupyter_devtools.source.location import is_users_file, path_in_library
 
 if TYPE_CHECKING:
-    from jupyter_devtools.rehearsal.cuda.frameworks.cuda_api import CardSlot
+    from jupyter_devtools.rehearsal.cuda.slot import CardSlot
 
 # These read every variable in order to copy them, and learn nothing.
 _COPYING_FUNCTIONS = ("copy", "__iter__", "__or__", "__ror__")
@@ -54,7 +54,8 @@ class Preloader:
         self._installed = _installation_times(job.import_path)
         with self._importing(job):
             from jupyter_devtools.rehearsal import run  # noqa: F401
-            from jupyter_devtools.rehearsal.cuda.frameworks.cuda_api import CardSlot, cuda_patches
+            from jupyter_devtools.rehearsal.cuda.frameworks.cuda_api import cuda_patches
+            from jupyter_devtools.rehearsal.cuda.slot import CardSlot
             from jupyter_devtools.rehearsal.loops.importing import watch_imports
             from jupyter_devtools.rehearsal.ranks.frameworks.launchers import launcher_patches
             from jupyter_devtools.rehearsal.ranks.frameworks.process_groups import group_patches

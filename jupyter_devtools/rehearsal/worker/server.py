@@ -19,7 +19,7 @@ from jupyter_devtools.rehearsal.worker.messages import Job, JobEnded, StaleWorke
 from jupyter_devtools.rehearsal.worker.preloading import Preloader
 
 if TYPE_CHECKING:
-    from jupyter_devtools.rehearsal.cuda.frameworks.cuda_api import CardSlot
+    from jupyter_devtools.rehearsal.cuda.slot import CardSlot
 
 _STDIN = 0
 _STDOUT = 1

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from jupyter_devtools.rehearsal.cuda.frameworks.cuda_api import CardSlot
+from jupyter_devtools.rehearsal.cuda.slot import CardSlot
 from jupyter_devtools.rehearsal.libraries.hub_files import HubRequest, HubResponse
 from jupyter_devtools.rehearsal.worker.guards import ProcessGuards
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, TypeAlias
 
 from jupyter_devtools.errors import InvalidArgumentError, UnsupportedTypeError, quoted
+from jupyter_devtools.hardware.links import GPUS_PER_HOST
 from jupyter_devtools.hardware.names import (
     MAX_GPUS,
     POSITIVE_NUMBER,
@@ -16,7 +17,7 @@ from jupyter_devtools.hardware.names import (
     split_name_and_size,
 )
 from jupyter_devtools.hardware.share import DEFAULT_FRACTION, limit_bytes
-from jupyter_devtools.hardware.table import CHIPS_PER_HOST, GPUS, GPUS_PER_HOST, TPUS, Gpu, Platform
+from jupyter_devtools.hardware.table import CHIPS_PER_HOST, GPUS, TPUS, Gpu, Platform
 
 # Google Cloud names a slice by its size, as in `v5litepod-8`.
 _CLOUD_NAME = re.compile(r"(.*\d.*)-\d+")

@@ -11,10 +11,11 @@ torch = pytest.importorskip("torch")
 from jupyter_devtools.hardware.table import GPUS, MIB
 from jupyter_devtools.rehearsal.cuda import trace
 from jupyter_devtools.rehearsal.cuda.card import SimulatedCard
-from jupyter_devtools.rehearsal.cuda.frameworks.cuda_api import CardSlot, cuda_patches
+from jupyter_devtools.rehearsal.cuda.frameworks.cuda_api import cuda_patches
 from jupyter_devtools.rehearsal.cuda.memory.expandable import ExpandableAllocator
 from jupyter_devtools.rehearsal.cuda.memory.replay import AllocatorReplay
 from jupyter_devtools.rehearsal.cuda.notes import NoteLog, OtherCardUsed, ValueAssumed
+from jupyter_devtools.rehearsal.cuda.slot import CardSlot
 from jupyter_devtools.rehearsal.plan import Budget
 from jupyter_devtools.rehearsal.script import Script, ScriptCell
 from jupyter_devtools.rehearsal.worker.client import worker

@@ -114,3 +114,18 @@ def test_a_queue_that_gains_more_than_it_loses(notebook):
         "    if len(queue) > 25:\n        queue.pop(0)"
     )
     assert report.end_bytes == (12 * 2 + 288) * 4096
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        "nn.init.trunc_normal_(weight, std=0.02, a=-0.04, b=0.04)",
+        "nn.init.trunc_normal_(weight, a=1.5, b=2)",
+        "torch.distributions.VonMises(weight, 1).sample()",
+    ],
+)
+def test_drawing_until_all_numbers_are_accepted_ends(notebook, draw):
+    report = notebook.rehearse(
+        f"weight = torch.empty(2**23, device='cuda')\n{draw}", "--on t4 --time-limit 20"
+    )
+    assert (report.fits, report.unseen) == (True, ())

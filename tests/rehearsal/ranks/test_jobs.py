@@ -200,3 +200,24 @@ dcp.load(model.state_dict(), checkpoint_id="saved")
 def test_what_is_refused(notebook, cell, cards, error, words):
     with pytest.raises(error, match=words):
         notebook.rehearse(cell, f"--on {cards}")
+
+
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+def test_a_model_that_is_made_on_meta_and_initialised_as_shards(notebook, device):
+    report = notebook.rehearse(
+        f"{START}from torch.distributed.fsdp import fully_shard\n"
+        "model = nn.Linear(4096, 4096, bias=False, device='meta')\n"
+        f"fully_shard(model, mesh=dist.device_mesh.init_device_mesh('{device}', (4,)))\n"
+        "model.to_empty(device='cuda')\nmodel.reset_parameters()\nprint(torch.cuda.memory_allocated())\n"
+        "nn.init.xavier_uniform_(model.weight)\nnn.init.trunc_normal_(model.weight, std=0.02, a=-0.04, b=0.04)\n"
+        "model(torch.ones(8, 4096, device='cuda')).sum().backward()",
+        "--on t4:4",
+    )
+    assert (report.fits, int(report.printed)) == (True, 16 * MIB)
+    assert "reduce-scatter" in [collective.kind for collective in report.collectives]
+
+
+@pytest.mark.parametrize("flag", ["trainer.is_world_process_zero()", "trainer.args.should_save"])
+def test_a_librarys_flag_for_one_rank_brings_in_another(notebook, flag):
+    report = notebook.rehearse(f"{START}def save(trainer):\n    first = {flag}\n{DDP}", "--on t4:4")
+    assert list(report.needs_by_rank) == [0, 3]

@@ -93,6 +93,15 @@ def test_the_fewest_cards_that_fit(notebook):
         ),
         ("sum(weight.norm().item() for weight in model.parameters())", "the number of one rank's shard"),
         ("pass\nfor rows in torch.ones(9, 8).cuda()[rank::4]: model.module(rows)", "equally often"),
+        ("pass\nif False: model.module.load_state_dict({})", "could not load whole tensors into shards"),
+        (
+            "pass\nfor p in model.parameters(): p.data = p.data.clamp(-1, 1)",
+            "would have no effect on a shard",
+        ),
+        (
+            "names = [name for name, _ in model.named_parameters() if name.startswith('module.0')]",
+            "only under DDP",
+        ),
         ("model.module(rows.to(device))", "do not all call or save the model equally often"),
     ],
 )
@@ -102,3 +111,37 @@ def test_no_edit_that_would_lose_data_or_hang(notebook, line, words):
     )
     assert not [trial for trial in report.trials if "sharding" in trial.kinds]
     assert words in repr(report)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("set_up", "words"),
+    [
+        (
+            WRAP.replace("(model)", "(model, find_unused_parameters=True)") + OPTIMIZER,
+            "use different weights",
+        ),
+        (
+            WRAP
+            + "frozen = [p.requires_grad_(False) for n, p in model.named_parameters() if n[:2] == '0.']\n"
+            f"{OPTIMIZER}",
+            "would then train other weights",
+        ),
+        (
+            "class Skip(nn.Sequential):\n    def forward(self, x):\n        for block in self:\n"
+            "            h = block(x[None])\n            h += x\n            x = h[0]\n        return x\n"
+            f"model = Skip(*model)\n{WRAP}{OPTIMIZER}",
+            "changed in place",
+        ),
+    ],
+    ids=["unused weights", "names", "in place"],
+)
+def test_no_edit_that_would_train_something_else(notebook, set_up, words):
+    report = rehearsed(notebook, MODEL + set_up + TRAIN, "--on t4:4 --capacity 200MiB")
+    assert not [trial for trial in report.trials if "sharding" in trial.kinds]
+    assert words in " ".join(finding.message for finding in report.findings)
+
+
+def test_weights_may_be_loaded_before_they_are_sharded(notebook):
+    cell = f"{MODEL}if False: model.load_state_dict({{}})\n{WRAP}{OPTIMIZER}{TRAIN}"
+    assert rehearsed(notebook, cell, "--on t4:2 --capacity 280MiB").best_trial.kinds == ("sharding",)

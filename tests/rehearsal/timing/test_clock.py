@@ -128,3 +128,15 @@ def test_remedies_show_their_cost_and_the_fastest_that_fits_is_first(notebook):
     assert list(times.values()) == sorted(times.values())
     assert report.best_trial is report.trials[0]
     assert times["mixed-precision"] < 0.5 < 0.98 < times["accumulation"] < times["checkpointing"] < 1.4
+
+
+def test_the_backward_pass_covers_the_skipped_steps_of_an_rnn(notebook):
+    cell = (
+        "cell = nn.GRUCell(512, 512).cuda()\nfor step in range(3):\n    state, loss = None, 0\n"
+        "    for x in torch.ones(150, 256, 512).cuda():\n"
+        "        state = cell(x, state)\n        loss += state.mean()\n    loss.backward()"
+    )
+    short = notebook.rehearse(cell)
+    whole = notebook.rehearse(f"{EVERY_ITERATION}\n{cell}")
+    assert short.loops[0].iterations_run < 10
+    assert short.total_time.by_phase == pytest.approx(whole.total_time.by_phase, rel=0.03)

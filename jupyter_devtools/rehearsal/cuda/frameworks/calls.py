@@ -309,7 +309,7 @@ def _set_gradient(tensor: Tensor, gradient: Tensor | None) -> None:
 def _address(tensor: Tensor) -> int:
     if not tensor.is_meta:
         return tensor.data_ptr()
-    # The storage's address is made up in `cuda_api`.
+    # The storage's address is made up in `torch_patches`.
     return int(tensor.untyped_storage().data_ptr() + tensor.storage_offset() * tensor.element_size())
 
 

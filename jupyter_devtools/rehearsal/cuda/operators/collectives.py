@@ -10,7 +10,7 @@ from torch import Tensor
 from jupyter_devtools.frameworks.torch import op_registry
 from jupyter_devtools.frameworks.torch.operator_info import Operator, tensors_in
 from jupyter_devtools.frameworks.torch.reading import undispatched
-from jupyter_devtools.hardware.table import GPUS_PER_HOST
+from jupyter_devtools.hardware.links import GPUS_PER_HOST
 from jupyter_devtools.memory.profile.from_torch.tracker import DispatchedCall, StorageTracker
 from jupyter_devtools.memory.roles import GRADIENT, PARAMETER
 from jupyter_devtools.rehearsal.cuda import streams
@@ -74,6 +74,15 @@ class Collectives:
         self._emit(call, rule, group, received, is_async=named.get("async_op", True))
         result_count = len(op_registry.results(call.operator.op))
         return (None, finished_work(received), (values[0], finished_work(received)))[result_count]
+
+    def check_gathered(self, call: DispatchedCall, rule: OperatorRule) -> None:
+        """Fail as a real kernel does on a weight that FSDP has freed. A meta kernel would not notice."""
+        __tracebackhide__ = True
+        reads_weights = rule.uses_cublas or call.operator.short_name == "convolution_backward"
+        if self._spans and reads_weights and any(map(_is_freed, call.inputs)):
+            raise RuntimeError(
+                "FSDP has freed this weight. Was a sharded block's result changed in place, as by `h += x`?"
+            )
 
     def _exchange_values(
         self, rule: OperatorRule, named: dict[str, Any], received: Any, sent: Any, group: dist.ProcessGroup
@@ -159,6 +168,10 @@ def _parts(
         if target.numel() % source.numel():
             return None
         return target.view(-1, source.numel()), source.view(1, -1)
+
+
+def _is_freed(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and tensor.numel() > 0 and not tensor.untyped_storage().nbytes()
 
 
 def _is_known(tensor: Tensor) -> bool:

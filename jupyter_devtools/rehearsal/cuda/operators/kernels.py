@@ -22,6 +22,7 @@ from jupyter_devtools.rehearsal.cuda.frameworks.places import (
     set_tag,
     tag_of,
 )
+from jupyter_devtools.rehearsal.cuda.frameworks.samplers import RejectionLoops
 from jupyter_devtools.rehearsal.cuda.notes import SizeAssumed, ValueAssumed
 from jupyter_devtools.rehearsal.cuda.operators.result_cache import ResultCache
 from jupyter_devtools.rehearsal.cuda.rules import rule_for
@@ -40,6 +41,7 @@ class MetaKernels:
         self.assumes_least = assumes_least
         # Where the Python call that is running wants its new tensors, since to operators all is "meta".
         self.wanted_place: str | None = None
+        self.rejection_loops = RejectionLoops()
         self._cache = ResultCache()
 
     def run(self, call: DispatchedCall, rule: OperatorRule) -> Any:

@@ -67,6 +67,7 @@ class CardRunner(OperatorRunner):
                 return run_under_mode(self._tracker, run_parts, call.args, call.kwargs)
             if rule.collective:
                 return self._collectives.run(call, rule)
+            self._collectives.check_gathered(call, rule)
             if self._gradient_reuse.writes_in_place(call, rule):
                 return call.args[0]
             result = self._kernels.run(call, rule)

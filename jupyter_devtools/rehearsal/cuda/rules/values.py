@@ -31,6 +31,8 @@ def _read_values(kernels: "MetaKernels", call: DispatchedCall, place: str) -> Op
     args = map_tensors(lambda tensor: known[id(tensor)].tensor, call.args)
     result = call.operator.run(*args, **call.kwargs)
     if any(value.is_assumed for value in known.values()):
+        if isinstance(result, bool):
+            result = kernels.rejection_loops.outcome(result)
         kernels.note_assumed(f"{result:g}" if isinstance(result, float) else repr(result))
     return result
 

@@ -1,0 +1,106 @@
+"""Tell whether a script would still do the same once its model is sharded. If that is in doubt, no edit is offered.
+
+The rehearsal shows only the branches that run, and no values. So the text is searched as well.
+"""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from jupyter_devtools.rehearsal.plan import RehearsalOutcome
+from jupyter_devtools.rehearsal.remedies.step import TrainingStep
+from jupyter_devtools.rehearsal.script import Script
+from jupyter_devtools.source.cells import UsersCode
+
+# The states of these are the same on all ranks.
+_NOT_SHARDED = re.compile(r"(?i)schedul|scaler|sampler|loader|tokenizer|processor|config")
+_SHARDS_THE_MODEL = re.compile(r"fully_shard|.*Trainer")
+
+_SAVES_SHARDS = (
+    "would then get only one rank's shards. "
+    "torch.distributed.checkpoint, or a trainer's save_model, saves them all"
+)
+_LOADS_WHOLE = "could not load whole tensors into shards. torch.distributed.checkpoint's set_state_dict can"
+_ASSIGNS_DATA = "would have no effect on a shard. Change the weight in place instead"
+_NAMES_WRAPPER = "names the weights as they are called only under DDP"
+_SKIPS_WEIGHTS = "lets the ranks use different weights, and all have to gather each shard"
+
+
+def why_not_safe(script: Script, outcome: RehearsalOutcome, unsharded: TrainingStep) -> str:
+    """Say why a sharded script would not do what the original did, though it runs. Return "" if it would."""
+    for finding in outcome.report.findings:
+        line = f"`{finding.source.text.strip()}`" if finding.source else "the code"
+        if finding.kind == "shard-read":
+            return (
+                f"{line} would then get the number of one rank's shard. It needs .full_tensor(), on all ranks"
+            )
+        if finding.kind == "collectives-differ":
+            return (
+                "the ranks do not all call or save the model equally often, as they must once it is sharded"
+            )
+        if finding.kind == "rank-not-rehearsed":
+            return "it could not be rehearsed for all the ranks that differ"
+    if unsharded.finds_unused_weights:
+        return f"`find_unused_parameters=True` {_SKIPS_WEIGHTS}"
+    before = unsharded.optimizer
+    after = outcome.step.optimizer
+    if before and after and after.has_shards and before.group_sizes != after.group_sizes:
+        return "the optimizer's groups would then train other weights. Under DDP, their names start with `module.`"
+    return _hazard_in_text(script, outcome.step)
+
+
+def _hazard_in_text(script: Script, step: TrainingStep) -> str:
+    models = {name for name, _ in step.model.variables}
+    for source, node, is_before in _nodes_of(script):
+        hazard = _SAVES_SHARDS if _reads_whole_state(node, models) else ""
+        if not hazard and not is_before:
+            hazard = _hazard_once_sharded(node)
+        if hazard:
+            return f"`{ast.unparse(node)}` in {source.label} {hazard}"
+    return ""
+
+
+def _nodes_of(script: Script) -> Iterator[tuple[UsersCode, ast.AST, bool]]:
+    """List all nodes, each with whether it is sure to run before the model is sharded."""
+    trees = [(source, source.parse()) for source in script.code]
+    earlier = set(_before_sharding([statement for _, tree in trees for statement in tree.body]))
+    for source, tree in trees:
+        for node in ast.walk(tree):
+            yield source, node, node in earlier
+
+
+def _before_sharding(block: list[ast.stmt]) -> Iterator[ast.AST]:
+    """Go down to the first statement that shards. A function that is defined on the way may be called at any time."""
+    for statement in block:
+        if _shards(statement):
+            yield from _before_sharding(getattr(statement, "body", []))
+            return
+        if not isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            yield from ast.walk(statement)
+
+
+def _shards(statement: ast.stmt) -> bool:
+    calls = [node for node in ast.walk(statement) if isinstance(node, ast.Call)]
+    return any(_SHARDS_THE_MODEL.fullmatch(ast.unparse(call.func)) for call in calls)
+
+
+def _reads_whole_state(node: ast.AST, models: set[str]) -> bool:
+    match node:
+        case ast.Call(ast.Attribute(owner, "state_dict")):
+            return not _NOT_SHARDED.search(ast.unparse(owner))
+        case ast.Call(ast.Attribute(_, "save_pretrained" | "merge_and_unload")):
+            return not _NOT_SHARDED.search(ast.unparse(node.func))
+        case ast.Call(ast.Attribute(_, "save"), [saved, *_]):
+            return any(isinstance(part, ast.Name) and part.id in models for part in ast.walk(saved))
+    return False
+
+
+def _hazard_once_sharded(node: ast.AST) -> str:
+    match node:
+        case ast.Attribute(owner, "load_state_dict") if not _NOT_SHARDED.search(ast.unparse(owner)):
+            return _LOADS_WHOLE
+        case ast.Assign([ast.Attribute(attr="data")]):
+            return _ASSIGNS_DATA
+        case ast.Constant(str() as text) if text.startswith("module."):
+            return _NAMES_WRAPPER
+    return ""
