@@ -221,3 +221,12 @@ def test_a_model_that_is_made_on_meta_and_initialised_as_shards(notebook, device
 def test_a_librarys_flag_for_one_rank_brings_in_another(notebook, flag):
     report = notebook.rehearse(f"{START}def save(trainer):\n    first = {flag}\n{DDP}", "--on t4:4")
     assert list(report.needs_by_rank) == [0, 3]
+
+
+def test_a_bucket_of_ddp_is_no_single_weights_gradient(notebook):
+    report = notebook.rehearse(
+        START + DDP.replace("nn.Linear(4096, 4096, bias=False)", "nn.Linear(4096, 4096)"), "--on t4:2"
+    )
+    named = {buffer.path: buffer.nbytes for buffer in report.at_peak if buffer.role == "gradient"}
+    assert (named["model.module.bias.grad"], named["model.module.weight.grad"]) == (16 * 1024, 64 * MIB)
+    assert named[None] > 64 * MIB

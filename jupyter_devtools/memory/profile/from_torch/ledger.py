@@ -124,7 +124,8 @@ class StorageLedger:
 
     def count_gradient(self, gradient: Tensor, leaf: Tensor) -> None:
         allocation = self.count(gradient, GRADIENT)
-        if allocation is not None:
+        # A larger storage holds the gradients of several weights, as a bucket of DDP's does.
+        if allocation is not None and allocation.data_bytes <= leaf.numel() * gradient.element_size():
             allocation.parameter = self.allocation_of(leaf)
 
     def count_optimizer_state(self, optimizer: Optimizer) -> None:
