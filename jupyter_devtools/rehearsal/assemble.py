@@ -102,15 +102,15 @@ def _basis(budget: Budget, needed_bytes: int, allocations: AllocationLog) -> Bas
 def _with_watched_iterations(report: PredictedMemory, loops: WatchedRun) -> PredictedMemory:
     """The account cannot tell a library's loop over layers or weights from iterations. The watched loops can."""
     results = loops.results
-    iterations = results.growing_iterations or loops.progress.work().optimizer_steps or results.iterations
-    if iterations < _LEAST_STEPS_OF_LOOP and not results.growth:
+    iterations = results.growth.iterations or loops.progress.work().optimizer_steps or results.iterations
+    if iterations < _LEAST_STEPS_OF_LOOP and not results.growth.nbytes:
         return replace(report, growth=None, iterations=0, last_iteration=None, is_steady=False)
     growth = None
     # The account has only seen the iterations that ran, so it is the loops that know the rate.
-    if report.growth is not None and results.growth:
-        growth = report.growth._replace(bytes_per_iteration=results.growth)
+    if report.growth is not None and results.growth.nbytes:
+        growth = report.growth._replace(bytes_per_iteration=results.growth.nbytes)
     return replace(
-        report, growth=growth, iterations=iterations or report.iterations, is_steady=not results.growth
+        report, growth=growth, iterations=iterations or report.iterations, is_steady=not results.growth.nbytes
     )
 
 

@@ -252,7 +252,9 @@ class Execution:
 
     def _note_failure(self, source: Source | None, error: Exception, is_on_card: bool) -> None:
         if is_on_card:
-            self.unseen.append(Unseen(source, rest_of_failed_statement(error)))
+            self.unseen.append(
+                Unseen(source, f"{rest_of_failed_statement(error)}, perhaps for an assumed value")
+            )
         else:
             self.failures.append(findings.failed_on_host(source, error))
 

@@ -126,7 +126,12 @@ def failed_on_host(source: Source | None, error: Exception) -> Finding:
 def overestimates(notes: NoteLog, choices: Iterable[WatchSite]) -> tuple[Unseen, ...]:
     """List where the rehearsal has taken the most that unknown values allow."""
     masks = [Unseen(source, "how many entries this selects") for source in notes.by_line(SizeAssumed)]
-    tests = [Unseen(site.source, "the values that decide this test") for site in choices]
+    tests = [
+        Unseen(
+            site.source, "the values that decide this test" if site.sides else "which numbers are drawn here"
+        )
+        for site in choices
+    ]
     return (*masks, *tests)[:_MAX_LISTED]
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from jupyter_devtools.frameworks.patching import Function, replaced, wrapped
 from jupyter_devtools.memory.roles import KEY_VALUE_CACHE
+from jupyter_devtools.rehearsal.libraries.frameworks.generation import generate_to_full_length
 from jupyter_devtools.rehearsal.libraries.frameworks.transformers import (
     load_without_weights,
     refuse_flash_attention,
@@ -73,6 +74,7 @@ LIBRARY = Library(
     takes_card=("pipeline", "Trainer", "TrainingArguments"),
     hooks={
         "transformers.cache_utils": _name_cache,
+        "transformers.generation.utils": generate_to_full_length,
         "transformers.modeling_utils": _patch_models,
         "transformers.trainer": patch_trainer,
     },

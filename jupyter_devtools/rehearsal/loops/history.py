@@ -132,8 +132,8 @@ def effect_of(
         return None
     if is_rising and usual is None and not _is_smooth(alike):
         return None
-    if is_rising and _growing(before) - _growing(last):
-        # The ramp may have just ended, as it does when a queue is full.
+    if _growing(before) - _growing(last) - shrunk:
+        # The growth may have just ended, as it does when a queue is full.
         return None
     kept = _kept_by(alike, progress)
     if kept is None:
@@ -208,6 +208,9 @@ def _kept_by(alike: Sequence[Iteration], progress: RunProgress) -> dict[int, int
         return kept if nbytes == last.gain == before.gain else None
     # An inner loop that skips joins its copies, and rounds them up.
     older_bytes = [sum(progress.survivors(older.numbers).values()) for older in alike[-4:-2]]
+    if len(older_bytes) == 2 and 0 < older_bytes[0] == older_bytes[1] < nbytes:
+        # The rest lasts for two iterations, as the base of a view may.
+        return progress.survivors(alike[-3].numbers)
     if not isclose(older_bytes[-1], nbytes, rel_tol=0.002):
         # What is kept only until some other iteration frees it has been seen whole by now.
         return {} if not older_bytes[-1] else None

@@ -9,10 +9,10 @@ import torch
 from jupyter_devtools.frameworks.torch.operator_info import tensors_in
 from jupyter_devtools.frameworks.torch.reading import unobserved
 from jupyter_devtools.rehearsal.cuda.frameworks.places import GPU, place_of
+from jupyter_devtools.rehearsal.loops.enlarging import shape_of
 from jupyter_devtools.rehearsal.loops.item_sizes import SizeTable, UnlikeItemsError, table_of_collection
 from jupyter_devtools.rehearsal.loops.loaders import LoaderWatch
 from jupyter_devtools.rehearsal.loops.observations import Operands
-from jupyter_devtools.rehearsal.loops.state import shape_of
 
 _MOST_REMEMBERED = 64
 

@@ -185,7 +185,10 @@ class Outlook:
         )
 
     def _read_lookup(self, site: WatchSite, seen: Sequence[tuple[int, Observation]], source: Any) -> None:
-        last = seen[-1][1]
+        index, last = seen[-1]
+        if index == 0 and self._last_index > 0:
+            # It has only set the loop up, as in `for batch in loaders[phase]`.
+            return
         start = course_of([(index, observed.first.value) for index, observed in seen], None)
         if len(seen) > 1 and start is not None and start.is_constant:
             return

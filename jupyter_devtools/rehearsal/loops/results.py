@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from jupyter_devtools.display.units import format_bytes
+from jupyter_devtools.frameworks.torch.dispatch_stack import backward_node
+from jupyter_devtools.rehearsal.cuda.trace import CardTrace, Freed
 from jupyter_devtools.rehearsal.loops.cursors import Unmeasured
 from jupyter_devtools.rehearsal.loops.history import Iteration
 from jupyter_devtools.rehearsal.loops.jumps import Jump
@@ -30,6 +33,7 @@ class LoopRecord:
         chosen: For each branch that an assumed value may take any number of times, the bytes that it leaves.
         left_at: The test at which it ended on an assumed value.
         launches: Its stretch of the clock's log, in which `second_iteration_at` lies.
+        numbers: Those of its allocations.
         outer_sites: The loops around it.
         unmeasured: Set if it has skipped items that were not measured.
     """
@@ -49,6 +53,7 @@ class LoopRecord:
     runs_model: bool = False
     work: WorkDone = field(default_factory=lambda: WorkDone(0, 0, 0, 0, 0))
     launches: range = range(0)
+    numbers: range = range(0)
     second_iteration_at: int | None = None
     outer_sites: list[WatchSite] = field(default_factory=list)
     last_gains: list[int] = field(default_factory=list)
@@ -84,10 +89,22 @@ class LoopRecord:
         self.endless_growth = -(-added_bytes // jump.length)
 
 
+class Growth(NamedTuple):
+    """The bytes that a loop leaves with each iteration, and its length.
+
+    Attributes:
+        graph: The numbers of its allocations, if a later backward pass may yet use them.
+    """
+
+    nbytes: int = 0
+    iterations: int = 0
+    graph: range = range(0)
+
+
 class LoopResults:
     """Is given each run of a loop as it ends. `users_line` returns the user's line that is running."""
 
-    def __init__(self, users_line: Callable[[], Source | None]) -> None:
+    def __init__(self, trace: CardTrace, users_line: Callable[[], Source | None]) -> None:
         self._users_line = users_line
         self.records: list[LoopRecord] = []
         self.shortened: dict[WatchSite, ShortenedLoop] = {}
@@ -96,19 +113,31 @@ class LoopResults:
         self.taken_to_be_alike: dict[Source, int] = {}
         # The branches that were taken only to see their memory, and do much work.
         self.untimed_branches: dict[Source, None] = {}
-        # The most that a loop leaves with each iteration, its length, and that of the longest that runs a model.
-        self.growth = 0
-        self.growing_iterations = 0
+        # The length of the longest loop that runs a model.
         self.iterations = 0
+        self._growths: dict[WatchSite, Growth] = {}
+        trace.subscribe(Freed, self._read_free)
+
+    @property
+    def growth(self) -> Growth:
+        """That of the loop which grows fastest."""
+        return max(self._growths.values(), key=lambda growth: growth.nbytes, default=Growth())
+
+    def _read_free(self, event: Freed) -> None:
+        """A loop that only builds the graph of one step, as over an RNN's tokens, has not leaked that."""
+        for site, growth in self._growths.items():
+            if event.number in growth.graph and backward_node() is not None:
+                del self._growths[site]
+                return
 
     def add(self, record: LoopRecord) -> None:
         self.records.append(record)
         growth = max(record.growth, record.endless_growth or 0)
         # Any other loop that takes memory and runs whole is building a model.
         is_repeating = record.runs_model or record.skipped or record.endless_growth
-        if growth > self.growth and is_repeating:
-            self.growth = growth
-            self.growing_iterations = record.count
+        if growth > self._growths.get(record.site, Growth()).nbytes and is_repeating:
+            graph = range(0) if record.work.backward_passes else record.numbers
+            self._growths[record.site] = Growth(growth, record.count, graph)
         if record.runs_model:
             self.iterations = max(self.iterations, record.count)
         is_shortened = record.skipped or record.endless_growth is not None

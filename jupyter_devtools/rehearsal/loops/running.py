@@ -77,6 +77,7 @@ class RunningLoop:
         self._landing = LandingCheck(partial(run.start_again, site))
         self._time = LoopTime(run.progress.clock)
         self._work_at_start = run.progress.work()
+        self._number_at_start = len(run.progress.levels)
         self._launch_at_start = run.progress.clock.position
         self._staged_outside: WatchSite | None = None
         self._since_jump = 0
@@ -112,6 +113,7 @@ class RunningLoop:
             self._record.count = self._index
             self._record.work = self._progress.work().since(self._work_at_start)
             self._record.launches = range(self._launch_at_start, self._progress.clock.position)
+            self._record.numbers = range(self._number_at_start, len(self._progress.levels))
             self._record.outer_sites = [loop.site for loop in self._run.loops]
             self._record.left_at = self._run.uncertainty.left_early
             self._run.uncertainty.left_early = None

@@ -6,17 +6,14 @@ Each is known by its path from a frame. Nothing here keeps an object, since that
 import sys
 from argparse import Namespace
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
-from itertools import cycle, islice
-from math import prod
 from types import CellType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch.optim.lr_scheduler import LRScheduler
 
 from jupyter_devtools.frameworks.introspection import locals_of
@@ -26,6 +23,15 @@ from jupyter_devtools.rehearsal.cuda.memory.card_memory import CardMemory
 from jupyter_devtools.rehearsal.cuda.values.numbers import AssumedNumber, assumed
 from jupyter_devtools.rehearsal.cuda.values.recipes import value_of
 from jupyter_devtools.rehearsal.loops.cursors import ENDLESS
+from jupyter_devtools.rehearsal.loops.enlarging import (
+    Assign,
+    can_enlarge,
+    can_extend,
+    enlarge,
+    extend,
+    keep_stand_ins_last,
+    shape_of,
+)
 from jupyter_devtools.rehearsal.loops.frameworks.frames import assign_local
 from jupyter_devtools.source.location import is_users_file
 
@@ -40,19 +46,17 @@ _MAX_VALUES = 30_000
 # Longer ones are data, and only their length counts.
 _LONGEST_SEARCHED_LIST = 64
 _LONGEST_SEARCHED_DICT = 400
-# A list is made no longer than this. It takes eight bytes for each item.
-MAX_LIST_LENGTH = 10**7
 _PACKAGES_WITHOUT_STATE = frozenset({*sys.stdlib_module_names, "jupyter_devtools", "torch", "numpy"}) - {
     "__main__"
 }
 
 
 class ReachedValue(NamedTuple):
-    """A value, with the function that puts another in its place. That is None within a tuple."""
+    """A value, with the function that puts another in its place."""
 
     path: str
     value: Any
-    assign: Callable[[object], None] | None
+    assign: Assign
 
 
 class LoopState:
@@ -75,7 +79,7 @@ class LoopState:
             # Flags are left as they are, since a jump lands after the same kind of iteration as it starts from.
             if isinstance(value, int | float) and type(value) is not bool:
                 snapshot[NUMBER, path] = value
-            elif isinstance(value, list | deque | dict | set):
+            elif isinstance(value, list | deque | dict | set) or type(value) is tuple:
                 snapshot[LENGTH, path] = len(value)
             elif isinstance(value, torch.Tensor | np.ndarray):
                 for axis, length in enumerate(shape_of(value)):
@@ -92,9 +96,9 @@ class LoopState:
         for path, value, assign in self._walk():
             if path not in paths:
                 continue
-            if isinstance(value, np.ndarray) and assign is None:
+            if isinstance(value, np.ndarray | tuple) and assign is None:
                 return 0
-            if paths[path] and not _can_extend(value, paths[path]):
+            if paths[path] and not can_extend(value, paths[path]):
                 return 0
             if paths[path] and isinstance(value, deque) and value.maxlen is not None:
                 limits.append(int((value.maxlen - len(value)) / paths[path]))
@@ -110,7 +114,8 @@ class LoopState:
         """
         paths = {path for _, path in targets}
         left_paths = set()
-        for found in [found for found in self._walk() if found.path in paths]:
+        reached = [found for found in self._walk() if found.path in paths or type(found.value) is deque]
+        for found in reached:
             path, value, assign = found
             if (NUMBER, path) in targets and isinstance(value, torch.Tensor):
                 with torch.inference_mode(value.is_inference()):
@@ -120,15 +125,17 @@ class LoopState:
                 with suppress(AttributeError, TypeError):
                     assign(_like(value, targets[NUMBER, path]))
             elif (LENGTH, path) in targets:
-                _extend(value, int(targets[LENGTH, path]), max(int(rates[LENGTH, path]), 1))
+                extend(value, assign, int(targets[LENGTH, path]), max(int(rates[LENGTH, path]), 1))
             elif isinstance(value, torch.Tensor | np.ndarray):
                 lengths = [
                     int(targets.get((axis, path), length)) for axis, length in enumerate(shape_of(value))
                 ]
-                if _can_enlarge(value, lengths):
-                    _enlarge(found, lengths, memory)
+                if can_enlarge(value, lengths):
+                    enlarge(value, assign, lengths, memory)
                 else:
                     left_paths.add(path)
+            if type(value) is deque:
+                keep_stand_ins_last(value)
         return {key: target for key, target in targets.items() if key[1] in left_paths}
 
     def _walk(self) -> Iterator[ReachedValue]:
@@ -285,13 +292,6 @@ def _like(old: float, new: float) -> float:
     return assumed(number) if isinstance(old, AssumedNumber) else number
 
 
-def shape_of(array: Any) -> tuple[int, ...]:
-    with unobserved():
-        if isinstance(array, torch.Tensor) and (array.is_nested or torch.nn.parameter.is_lazy(array)):
-            return ()
-        return tuple(array.shape)
-
-
 def _count_in(array: Any) -> float | None:
     """Return the value of a tensor that may be a counter: it has one element, and that is known."""
     with unobserved():
@@ -299,65 +299,3 @@ def _count_in(array: Any) -> float | None:
             return None
         known = value_of(array)
         return None if known.is_assumed or array.is_complex() else float(known.tensor.item())
-
-
-def _can_extend(collection: Any, rate: float) -> bool:
-    """A model cannot stand for several, and new keys can only be made up if they are numbers."""
-    if rate < 0 or isinstance(collection, set):
-        return False
-    newest = list(islice(reversed(collection), max(int(rate), 2)))
-    if isinstance(collection, dict):
-        if len(newest) < 2 or not all(type(key) is int for key in newest):
-            return False
-        newest = [collection[key] for key in newest]
-    return not any(isinstance(item, torch.nn.Module | torch.nn.Parameter) for item in newest)
-
-
-def _extend(collection: Any, length: int, pattern_length: int) -> None:
-    missing = min(length, MAX_LIST_LENGTH) - len(collection)
-    if missing <= 0 or not collection:
-        return
-    if isinstance(collection, dict):
-        last, before = islice(reversed(collection), 2)
-        keys = range(2 * last - before, last + (missing + 1) * (last - before), last - before)
-        collection.update(dict.fromkeys(keys, collection[last]))
-    else:
-        pattern = list(islice(reversed(collection), pattern_length))[::-1]
-        collection.extend(islice(cycle(pattern), missing))
-
-
-def _can_enlarge(array: Any, lengths: list[int]) -> bool:
-    """A graph cannot be, and a copy of a window on a larger tensor would take memory that the window does not."""
-    if isinstance(array, np.ndarray):
-        return True
-    with unobserved():
-        if array.requires_grad:
-            return False
-        return bool(array.untyped_storage().nbytes() < prod(lengths) * array.element_size())
-
-
-def _enlarge(found: ReachedValue, lengths: list[int], memory: CardMemory) -> None:
-    """Repeat an array's last row along each axis that is to be longer. A tensor stays the same object."""
-    array = found.value
-    for axis, length in enumerate(lengths):
-        missing = length - array.shape[axis]
-        if missing <= 0 or not array.shape[axis]:
-            continue
-        if isinstance(array, np.ndarray):
-            array = _with_length(array, axis, length)
-            assert found.assign is not None
-            found.assign(array)
-        else:
-            shape = [*array.shape[:axis], missing, *array.shape[axis + 1 :]]
-            role = memory.role_of(array)
-            with torch.inference_mode(array.is_inference()), torch.no_grad():
-                array.data = torch.cat([array, array.narrow(axis, -1, 1).expand(shape)], axis)
-            memory.give_role(role, array)
-
-
-def _with_length(array: NDArray[Any], axis: int, length: int) -> NDArray[Any]:
-    last = array[(*[slice(None)] * axis, slice(-1, None))]
-    # One row that stands for all takes no memory, and has to stay so.
-    if array.strides[axis] == 0:
-        return np.broadcast_to(last, (*array.shape[:axis], length, *array.shape[axis + 1 :]))
-    return np.concatenate([array, last.repeat(length - array.shape[axis], axis)], axis)

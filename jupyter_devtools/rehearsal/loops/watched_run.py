@@ -51,7 +51,7 @@ class WatchedRun:
         self.progress = RunProgress(card.trace)
         self.kept = KeptMemory(card.trace, card.memory)
         self.light_calls = LightCalls(card, self.progress, self._start_without_light_calls)
-        self.results = LoopResults(card.users_line)
+        self.results = LoopResults(card.trace, card.users_line)
         self.uncertainty = Uncertainty(takes_most=not script.assumes_least)
         self.loaders = LoaderWatch(self)
         self.collections = Collections(lambda: self.loaders)

@@ -101,3 +101,25 @@ def test_early_stopping_hides_no_later_epoch(notebook, library):
         "kept = []" + STOPPING_EARLY[library].format(steps=60), "--on t4,h100"
     ).reports["t4"]
     assert (report.fits, report.need_range[1] > 30 * 2**30) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("prompts", "vocabulary", "options"),
+    [
+        (1, 5000, "num_beams=4, num_return_sequences=4"),
+        (32, 50_000, "num_beams=4, num_return_sequences=4, early_stopping=True"),
+        # The end token is the one that a rehearsal assumes.
+        (1, 5000, "do_sample=True, eos_token_id=2500, num_return_sequences=4"),
+    ],
+)
+def test_generate_goes_on_to_its_length(notebook, prompts, vocabulary, options):
+    report = notebook.rehearse(
+        "import transformers\n"
+        f"config = transformers.GPT2Config(n_layer=1, n_embd=32, n_head=2, vocab_size={vocabulary}, eos_token_id=0)\n"
+        f"prompts = torch.ones({prompts}, 7, dtype=torch.long).cuda()\n"
+        "result = transformers.GPT2LMHeadModel(config).cuda().eval().generate(\n"
+        f"    prompts, max_new_tokens=300, return_dict_in_generate=True, output_scores=True, {options})\n"
+        "print(*result.sequences.shape, len(result.scores))"
+    )
+    assert report.printed.splitlines()[-1] == f"{4 * prompts} 307 300"
+    assert report.loops[0].iterations_run < 30

@@ -129,3 +129,23 @@ def test_drawing_until_all_numbers_are_accepted_ends(notebook, draw):
         f"weight = torch.empty(2**23, device='cuda')\n{draw}", "--on t4 --time-limit 20"
     )
     assert (report.fits, report.unseen) == (True, ())
+
+
+def test_a_full_queue_drops_real_items_for_as_long_as_the_loop_runs(notebook):
+    report = notebook.rehearse(
+        "import collections\nqueue = collections.deque(maxlen=5000)\nfor epoch in range(300):\n"
+        "    for step in range(400):\n        queue.append((torch.ones(1024).cuda(), step))\n"
+        "        if step in (50, 150, 250, 350):\n            torch.ones(8).cuda()"
+    )
+    assert report.end_bytes == 5000 * 4096
+    assert sum(loop.iterations_run for loop in report.loops) < 60
+
+
+@pytest.mark.parametrize("test", ["== labels", "!= labels", "== 3"])
+def test_any_number_of_a_models_answers_may_be_right(notebook, test):
+    report = notebook.rehearse(
+        "x, labels = torch.ones(70_000, 64).cuda(), torch.randint(10, (70_000,)).cuda()\n"
+        f"chosen = x[nn.Linear(64, 10).cuda()(x).argmax(1) {test}]\nchosen @ chosen.T"
+    )
+    assert report.fits is None
+    assert report.need_range[0] < 2**28 < 70_000**2 * 4 < report.need_range[1]

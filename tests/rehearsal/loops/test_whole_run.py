@@ -96,6 +96,8 @@ LATE_PEAKS = {
     "later epoch": "for epoch in range(300):\n    for x in data[:100]: train(x)\n    if epoch == 200: train(long)",
     "collected on the host": "rows = []\nfor _ in range(2**12): rows.append(torch.ones(64, 1).cuda().cpu())\n"
     "train(torch.cat(rows))",
+    "collected in a tuple": "rows = ()\nfor _ in range(2**12): rows += (torch.ones(64, 1).cuda(),)\n"
+    "train(torch.cat(rows))",
     "collected in NumPy": "rows = []\nfor _ in range(2**15): rows.extend(short.cuda().cpu().numpy())\n"
     "train(torch.tensor(np.array(rows)))",
 }
@@ -130,6 +132,11 @@ ORDINARY = {
     "a queue": f"recent = []\n{STEPS}    recent.append(loss.detach())\n    if len(recent) > 20: recent.pop(0)",
     "accumulation": "for step in range(10**5):\n    model(short.cuda()).mean().backward()\n"
     "    if step % 2:\n        optimizer.step()\n        optimizer.zero_grad()",
+    "a loader for each phase": "loaders = dict(train=DataLoader(torch.ones(9000, 1), 8), test=data[:900])\n"
+    "for epoch in range(100):\n    for phase in loaders:\n        for x in loaders[phase]: train(x)",
+    "a list of folds": "folds = [data[:900]] * 20\nfor k in range(3):\n    for x in folds[k]: train(x)",
+    "steps of an RNN": "for step in range(1000):\n    loss = 0\n"
+    "    for token in range(50): loss += model(short.cuda()).tanh().sum()\n    loss.backward()",
     "no end": "while True: train(short)",
 }
 

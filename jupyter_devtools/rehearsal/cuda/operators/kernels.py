@@ -23,6 +23,7 @@ from jupyter_devtools.rehearsal.cuda.frameworks.places import (
     tag_of,
 )
 from jupyter_devtools.rehearsal.cuda.frameworks.samplers import RejectionLoops
+from jupyter_devtools.rehearsal.cuda.frameworks.selections import is_selecting_results
 from jupyter_devtools.rehearsal.cuda.notes import SizeAssumed, ValueAssumed
 from jupyter_devtools.rehearsal.cuda.operators.result_cache import ResultCache
 from jupyter_devtools.rehearsal.cuda.rules import rule_for
@@ -92,7 +93,8 @@ class MetaKernels:
     ) -> Any:
         """Run an operator on the CPU, since only values tell the size of its result.
 
-        A mask that could be anything selects everything, which takes the most memory.
+        A mask that could be anything selects everything, which takes the most memory. Only a router's is taken as
+        it is assumed, which spreads the tokens evenly.
 
         Args:
             call: The call.
@@ -106,7 +108,8 @@ class MetaKernels:
             nonlocal is_assumed
             known = recipes.value_of(tensor)
             is_assumed |= known.is_assumed
-            if known.is_arbitrary and (tensor.dtype is torch.bool or takes_any_mask):
+            is_mask = tensor.dtype is torch.bool or takes_any_mask
+            if is_mask and (known.is_arbitrary or (known.is_assumed and is_selecting_results())):
                 return self._assumed_mask(tensor)
             return known.tensor.contiguous()
 
