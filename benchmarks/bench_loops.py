@@ -30,6 +30,17 @@ for epoch in range({epochs}):
         optimizer.step()
         optimizer.zero_grad()
 """
+GENERATION = """
+import torch
+from torch import nn
+layer = nn.TransformerEncoderLayer(768, 12, 3072, batch_first=True)
+model = nn.Sequential(nn.Embedding(50_304, 768), layer, nn.Linear(768, 50_304)).cuda()
+tokens = torch.zeros(8, 1, dtype=torch.long, device="cuda")
+with torch.no_grad():
+    for _ in range({tokens}):
+        scores = model(tokens[:, -256:])[:, -1]
+        tokens = torch.cat([tokens, torch.multinomial(scores.softmax(-1), 1)], 1)
+"""
 LIBRARIES = {
     "Trainer": (
         "transformers",
@@ -69,6 +80,9 @@ if __name__ == "__main__":
     with Shell() as shell:
         for name, what in (("epochs", "epochs"), ("steps", "steps"), ("parts", "micro-steps")):
             compare(shell, what, GPT.format(**sizes), GPT.format(**sizes | {name: 100 * sizes[name]}))
+        compare(
+            shell, "tokens, with a cropped context", *(GENERATION.format(tokens=n) for n in (500, 50_000))
+        )
         within(shell, "A verdict for GPT-2 with 600,000 steps of 40 parts, and evaluations", "", 15)
         within(shell, "The same with `--fit`", "--fit batch", 60)
         for name, (package, cell) in LIBRARIES.items():
