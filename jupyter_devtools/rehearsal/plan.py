@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from jupyter_devtools.frameworks.introspection import Place
 from jupyter_devtools.hardware.table import MIB, Gpu
 from jupyter_devtools.rehearsal.cuda.memory.replay import AllocationLog
 from jupyter_devtools.rehearsal.cuda.sizes import resident_threads
@@ -86,5 +87,7 @@ class RehearsalOutcome(NamedTuple):
     # The ranks that the code may treat differently from rank 0.
     other_ranks: tuple[int, ...] = ()
     collective_stacks: frozenset[CallStack] = frozenset()
+    # The lines of the tests that rest on a loss, the clock or chance, and so may come out otherwise on another rank.
+    unforeseeable_tests: frozenset[Place] = frozenset()
     # What this rank has broadcast, for those.
     sent_objects: Mapping[str, Sequence[bytes]] = {}

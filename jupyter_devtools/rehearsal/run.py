@@ -140,6 +140,7 @@ def rehearse(
         work,
         time.monotonic() - started,
         collective_stacks=frozenset(groups.call_stacks),
+        unforeseeable_tests=frozenset((site.file, site.line) for site in loops.uncertainty.unforeseeable),
         sent_objects=dict(sent_objects.sent),
         other_ranks=_ranks_to_compare(script, budget),
     )

@@ -5,6 +5,7 @@ from types import ModuleType
 from jupyter_devtools.frameworks.patching import Function, wrapped
 from jupyter_devtools.rehearsal.libraries.calls import note_calls
 from jupyter_devtools.rehearsal.libraries.exits import early_exits
+from jupyter_devtools.rehearsal.libraries.frameworks.lightning import load_through_torch
 from jupyter_devtools.rehearsal.libraries.interface import Guards, Library
 from jupyter_devtools.rehearsal.libraries.settings import CallEdit, Situation
 from jupyter_devtools.rehearsal.worker.lifetime import keep_until_exit
@@ -42,7 +43,7 @@ def _mixed_precision(situation: Situation) -> CallEdit | None:
     return CallEdit(f"precision={value}", call, {"precision": value})
 
 
-def _library(package: str, root: str) -> Library:
+def _library(package: str, root: str, fabric: str) -> Library:
     return Library(
         package,
         takes_card=("Fabric",),
@@ -50,11 +51,15 @@ def _library(package: str, root: str) -> Library:
         hooks={
             f"{root}.callbacks.early_stopping": _ask_before_stopping,
             f"{root}.trainer.trainer": _watch_trainers,
-            f"{package}.fabric.fabric": _watch_fabrics,
+            f"{fabric}.fabric": _watch_fabrics,
+            f"{fabric}.utilities.load": load_through_torch,
         },
         training_module=rf"{root}\.trainer\.trainer",
         settings={"mixed-precision": _mixed_precision},
     )
 
 
-LIBRARIES = (_library("lightning", "lightning.pytorch"), _library("pytorch_lightning", "pytorch_lightning"))
+LIBRARIES = (
+    _library("lightning", "lightning.pytorch", "lightning.fabric"),
+    _library("pytorch_lightning", "pytorch_lightning", "lightning_fabric"),
+)

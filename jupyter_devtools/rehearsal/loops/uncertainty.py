@@ -27,6 +27,7 @@ class Uncertainty:
     Attributes:
         assumed_count: Rises whenever an assumed value decides a test.
         read_count: How often an assumed value was read from the card.
+        unforeseeable: The tests that rest on an assumed value, the clock or chance.
         choices: The sites whose outcome was chosen or assumed in a way that may have taken more than the real run.
         last_choice: The site of the latest branch that was taken for its work. The loop around it resets this.
         staged: The site whose outcome or draw was last changed to show its work. The loop around it resets this.
@@ -37,6 +38,7 @@ class Uncertainty:
         self.assumed_count = 0
         self.read_count = 0
         self._last_tested: dict[WatchSite, tuple[object, int]] = {}
+        self.unforeseeable: set[WatchSite] = set()
         self.choices: dict[WatchSite, None] = {}
         self.last_choice: WatchSite | None = None
         self.staged: WatchSite | None = None
@@ -50,6 +52,7 @@ class Uncertainty:
 
     def note_assumed(self, site: WatchSite) -> None:
         self.assumed_count += 1
+        self.unforeseeable.add(site)
         self._assumed_names |= site.decides
 
     def decide(
@@ -74,6 +77,7 @@ class Uncertainty:
         if site.sides is None or not self._takes_most:
             return False
         self._irregular.add(site)
+        self.unforeseeable.add(site)
         return any(self._has_work_to_show(site, outcome) for outcome in (False, True))
 
     def extreme_of_draw(self, site: WatchSite, iterations_run: int) -> Extreme | None:

@@ -99,6 +99,7 @@ def _sharding_lines(context: RemedyContext, editor: Editor, model: str, noted: N
         "from torch.distributed.fsdp import fully_shard",
         f"for {tensor} in [*{model}.parameters(), *{model}.buffers()]:",
         f"    broadcast({tensor}.data, 0)  # All ranks start alike, as under DDP.",
+        f"del {tensor}",
     ]
     for path in noted.values["block_lists"]:
         lines += [f"for {block} in {model}{path}:", f"    fully_shard({block})"]
@@ -126,7 +127,9 @@ def _without_wrappers_attributes(editor: Editor, model: str) -> Editor:
 
 
 def _check(step: TrainingStep) -> list[str]:
-    if step.optimizer is None or not step.optimizer.has_shards:
+    if step.optimizer is None:
+        raise NotSeparableError("no optimizer was seen to make a step")
+    if not step.optimizer.has_shards:
         raise NotSeparableError(
             "the optimizer is made before the model is wrapped, and would not get the shards"
         )

@@ -5,8 +5,9 @@ The rehearsal shows only the branches that run, and no values. So the text is se
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Set
 
+from jupyter_devtools.frameworks.introspection import Place
 from jupyter_devtools.rehearsal.plan import RehearsalOutcome
 from jupyter_devtools.rehearsal.remedies.step import TrainingStep
 from jupyter_devtools.rehearsal.script import Script
@@ -23,6 +24,10 @@ _SAVES_SHARDS = (
 _LOADS_WHOLE = "could not load whole tensors into shards. torch.distributed.checkpoint's set_state_dict can"
 _ASSIGNS_DATA = "would have no effect on a shard. Change the weight in place instead"
 _NAMES_WRAPPER = "names the weights as they are called only under DDP"
+_RANKS_MAY_DIFFER = (
+    "may come out differently on the ranks, and all have to call or save a sharded model together"
+)
+_HOOKS_WEIGHT = "would not see the gradient of a sharded weight"
 _SKIPS_WEIGHTS = "lets the ranks use different weights, and all have to gather each shard"
 
 
@@ -46,13 +51,37 @@ def why_not_safe(script: Script, outcome: RehearsalOutcome, unsharded: TrainingS
     after = outcome.step.optimizer
     if before and after and after.has_shards and before.group_sizes != after.group_sizes:
         return "the optimizer's groups would then train other weights. Under DDP, their names start with `module.`"
-    return _hazard_in_text(script, outcome.step)
+    if after and after.has_stale_weights:
+        return "something that is made before the sharding, such as a list, would keep the old, whole weights"
+    return _hazard_in_text(script, outcome.step) or _gathering_in_doubt(script, outcome)
+
+
+def _gathering_in_doubt(script: Script, outcome: RehearsalOutcome) -> str:
+    """All ranks have to gather at once. So that must have been seen, and rest on nothing that each has for itself."""
+    gathering = {
+        place for kind, stack in outcome.collective_stacks if kind == "all-gather" for place in stack
+    }
+    for source, node, _ in _nodes_of(script):
+        match node:
+            case ast.If(test) if _has_line_in(source, [test], outcome.unforeseeable_tests):
+                if _has_line_in(source, [*node.body, *node.orelse], gathering):
+                    return f"`{ast.unparse(test)}` in {source.label} {_RANKS_MAY_DIFFER}"
+            case ast.Call(ast.Name("get_model_state_dict")) if not _has_line_in(source, [node], gathering):
+                return f"the rehearsal did not come to the saving in {source.label}, which all ranks have to join"
+    return ""
+
+
+def _has_line_in(source: UsersCode, nodes: Sequence[ast.stmt | ast.expr], places: Set[Place]) -> bool:
+    lines = range(nodes[0].lineno, (nodes[-1].end_lineno or 0) + 1)
+    return any((source.file, line) in places for line in lines)
 
 
 def _hazard_in_text(script: Script, step: TrainingStep) -> str:
     models = {name for name, _ in step.model.variables}
     for source, node, is_before in _nodes_of(script):
         hazard = _SAVES_SHARDS if _reads_whole_state(node, models) else ""
+        if isinstance(node, ast.Attribute) and node.attr == "register_hook":
+            hazard = _HOOKS_WEIGHT
         if not hazard and not is_before:
             hazard = _hazard_once_sharded(node)
         if hazard:

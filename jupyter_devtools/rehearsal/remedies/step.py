@@ -69,6 +69,8 @@ class SteppedOptimizer:
     is_lean: bool
     # Whether its weights are the shards that `fully_shard` makes.
     has_shards: bool
+    # Whether the code still holds the weights that those have replaced.
+    has_stale_weights: bool
     # How many numbers each of its groups trains.
     group_sizes: tuple[int, ...]
     stack: Stack

@@ -21,6 +21,7 @@ from jupyter_devtools.rehearsal.remedies.frameworks.losses import ignores_target
 from jupyter_devtools.rehearsal.remedies.models import describe_model, lists_to_shard, parameter_count
 from jupyter_devtools.rehearsal.remedies.operator_log import OperatorLog
 from jupyter_devtools.rehearsal.remedies.side_effects import SideEffectWatch
+from jupyter_devtools.rehearsal.remedies.stale_weights import ReplacedWeights
 from jupyter_devtools.rehearsal.remedies.step import (
     FrameVariable,
     LoggedTensor,
@@ -53,6 +54,8 @@ class StepRecorder:
         self._variables: Mapping[str, object] = {}
         # `remedy.apply(f)` gives one function, so the remedies for a call have to stay inside that.
         self._may_edit_earlier_code = script.kind != "call"
+        # Only the remedy that shards sets the number of cards.
+        self._replaced_weights = None if script.world_size is None else ReplacedWeights(card)
         self._log = OperatorLog()
         self._is_evaluating = False
         self._peak_bytes = 0
@@ -211,11 +214,13 @@ class StepRecorder:
             has_shards = all(
                 is_wrapper(type(weight)) for group in optimizer.param_groups for weight in group["params"]
             )
+            has_stale_weights = self._replaced_weights is not None and self._replaced_weights.are_held()
             self.step.optimizer = SteppedOptimizer(
                 type(optimizer).__name__,
                 variables,
                 is_lean,
                 has_shards,
+                has_stale_weights,
                 _group_sizes(optimizer),
                 tuple(map(place_of, frames)),
             )

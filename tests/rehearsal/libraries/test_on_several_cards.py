@@ -127,3 +127,10 @@ def test_sharding_a_trainer_shares_out_the_same_steps(notebook):
         for code in (cell, edited)
     ]
     assert really_run(on_cpu[1]) == pytest.approx(really_run(on_cpu[0], world_size=1), abs=2e-3)
+
+
+def test_lightning_reads_back_what_it_saved_under_fsdp(notebook):
+    cell = f"{LIGHTNING}trainer = lightning.Trainer(max_epochs=1, devices=4, strategy=fsdp)\n"
+    cell += "Net.test_step = Net.training_step\ntrainer.fit(Net(), loader)\n"
+    report = notebook.rehearse(f"{cell}trainer.test(dataloaders=loader, ckpt_path='best')", FLAGS)
+    assert (report.fits, report.unseen) == (True, ())

@@ -230,3 +230,31 @@ def test_a_bucket_of_ddp_is_no_single_weights_gradient(notebook):
     named = {buffer.path: buffer.nbytes for buffer in report.at_peak if buffer.role == "gradient"}
     assert (named["model.module.bias.grad"], named["model.module.weight.grad"]) == (16 * 1024, 64 * MIB)
     assert named[None] > 64 * MIB
+
+
+def test_a_scaler_lets_a_sharded_optimizer_step(notebook):
+    report = notebook.rehearse(
+        f"{START}from torch.distributed.fsdp import fully_shard\n"
+        "model = fully_shard(nn.Linear(4096, 4096, bias=False).cuda())\n"
+        "optimizer, scaler = torch.optim.Adam(model.parameters()), torch.amp.GradScaler()\n"
+        "for step in range(100):\n    scaler.scale(model(torch.ones(8, 4096).cuda()).sum()).backward()\n"
+        "    scaler.step(optimizer)\n    scaler.update()",
+        "--on t4:4",
+    )
+    assert report.bytes_by_role["optimizer state"] == 2 * 16 * MIB
+
+
+def test_fsdp1_reads_its_sharded_checkpoint_back(notebook):
+    report = notebook.rehearse(
+        f"{START}import torch.distributed.checkpoint as dcp\n"
+        "from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict\n"
+        "from torch.distributed.fsdp import FullyShardedDataParallel as FSDP\n"
+        "model = FSDP(nn.Linear(1024, 1024).cuda())\noptimizer = torch.optim.Adam(model.parameters())\n"
+        "model(torch.ones(8, 1024).cuda()).sum().backward()\noptimizer.step()\n"
+        "weights, state = get_state_dict(model, optimizer)\n"
+        "dcp.save(dict(weights=weights, state=state), checkpoint_id='saved')\n"
+        "dcp.load(dict(weights=weights, state=state), checkpoint_id='saved')\n"
+        "set_state_dict(model, optimizer, model_state_dict=weights, optim_state_dict=state)",
+        "--on t4:2",
+    )
+    assert (report.fits, report.unseen) == (True, ())

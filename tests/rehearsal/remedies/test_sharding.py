@@ -133,8 +133,10 @@ def test_no_edit_that_would_lose_data_or_hang(notebook, line, words):
             f"model = Skip(*model)\n{WRAP}{OPTIMIZER}",
             "changed in place",
         ),
+        (f"clipped = list(model.parameters())\n{WRAP}{OPTIMIZER}", "would keep the old, whole weights"),
+        (f"model[0][0].weight.register_hook(torch.neg)\n{WRAP}{OPTIMIZER}", "would not see the gradient"),
     ],
-    ids=["unused weights", "names", "in place"],
+    ids=["unused weights", "names", "in place", "old weights", "hooks"],
 )
 def test_no_edit_that_would_train_something_else(notebook, set_up, words):
     report = rehearsed(notebook, MODEL + set_up + TRAIN, "--on t4:4 --capacity 200MiB")
@@ -145,3 +147,28 @@ def test_no_edit_that_would_train_something_else(notebook, set_up, words):
 def test_weights_may_be_loaded_before_they_are_sharded(notebook):
     cell = f"{MODEL}if False: model.load_state_dict({{}})\n{WRAP}{OPTIMIZER}{TRAIN}"
     assert rehearsed(notebook, cell, "--on t4:2 --capacity 280MiB").best_trial.kinds == ("sharding",)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "test", ["loss.item() < best", "time.time() - started > 600", "random.random() < 0.1", "step == 10**6"]
+)
+def test_no_gathering_that_the_ranks_may_not_all_come_to(notebook, test):
+    loop = f"""
+import random, time
+best, started = 9.0, time.time()
+def save():
+    if rank == 0:
+        torch.save(model.module.state_dict(), "saved.pt")
+for step in range(500):
+    loss = model(torch.ones(4, 8).to(device)).sum()
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    if {test}:
+        save()
+"""
+    report = rehearsed(notebook, MODEL + WRAP + OPTIMIZER + loop, "--on t4:2 --capacity 280MiB")
+    assert not [trial for trial in report.trials if "sharding" in trial.kinds]
+    [finding] = [finding for finding in report.findings if finding.kind == "sharding-fits"]
+    assert test in finding.message or "did not come to the saving" in finding.message

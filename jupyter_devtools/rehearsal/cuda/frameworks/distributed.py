@@ -26,6 +26,9 @@ def group_of(argument: Any) -> dist.ProcessGroup:
 
 
 def is_sum(reduction: Any) -> bool:
+    """A functional collective gets the reduction's name."""
+    if isinstance(reduction, str):
+        return reduction == "sum"
     return bool(reduction.op() == dist.ReduceOp.SUM.value)
 
 

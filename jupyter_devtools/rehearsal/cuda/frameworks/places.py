@@ -63,6 +63,8 @@ def tag_of(tensor: Tensor) -> Tag | None:
     """Return the tag of a tensor's storage, or None if no operator of the rehearsal has made that."""
     if type(tensor) is not Tensor and is_wrapper(type(tensor)):
         return tag_of(getattr(tensor, _WRAPPED[type(tensor).__name__]))
+    if type(tensor).__name__ == "ShardedTensor":
+        return tag_of(tensor.local_tensor())  # type: ignore[attr-defined]
     if tensor.layout is torch.sparse_coo:
         tensor = _sparse_values(tensor)
     try:

@@ -58,6 +58,7 @@ class Collectives:
         group = group_of(named["process_group"] if "process_group" in named else named["group_name"])
         if "process_group" not in named:
             result = self._kernels.run(call, rule)
+            self._fill_results(rule, named, result, values[0], group)
             # DTensor waits for a result at the next operator, so nothing runs beside it.
             self._emit(call, rule, group, tensors_in(result), is_async=False)
             return result
@@ -83,6 +84,18 @@ class Collectives:
             raise RuntimeError(
                 "FSDP has freed this weight. Was a sharded block's result changed in place, as by `h += x`?"
             )
+
+    def _fill_results(
+        self, rule: OperatorRule, named: dict[str, Any], results: Any, sent: Any, group: dist.ProcessGroup
+    ) -> None:
+        """Give a functional collective's results their values. A `GradScaler`'s flag comes through one."""
+        if rule.collective != "all-reduce":
+            self._exchange_values(rule, named, results, sent, group)
+            return
+        for target, source in zip(tensors_in(results), tensors_in(sent), strict=True):
+            if target is not source and _is_known(source):
+                self._write(torch.ops.aten.copy_.default, target, source)
+        self._exchange_values(rule, named, results, None, group)
 
     def _exchange_values(
         self, rule: OperatorRule, named: dict[str, Any], received: Any, sent: Any, group: dist.ProcessGroup
