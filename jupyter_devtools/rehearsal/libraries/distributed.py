@@ -53,7 +53,7 @@ def _missing_deepspeed(error: Exception) -> Exception | None:
 def _gather_without_others(fsdp: ModuleType, guards: Guards) -> None:
     from jupyter_devtools.rehearsal.libraries.frameworks.sharded_state import gather_optimizer_state_alone
 
-    gather_optimizer_state_alone(fsdp, guards)
+    gather_optimizer_state_alone(fsdp)
 
 
 def _save_without_others(checkpoint: ModuleType, guards: Guards) -> None:

@@ -134,3 +134,24 @@ def test_lightning_reads_back_what_it_saved_under_fsdp(notebook):
     cell += "Net.test_step = Net.training_step\ntrainer.fit(Net(), loader)\n"
     report = notebook.rehearse(f"{cell}trainer.test(dataloaders=loader, ckpt_path='best')", FLAGS)
     assert (report.fits, report.unseen) == (True, ())
+
+
+@pytest.mark.parametrize("kind", ["sharded", "full"])
+def test_fabric_loads_the_optimizers_state_that_it_saved(notebook, kind):
+    cell = f"""{LIGHTNING}
+strategy = lightning.fabric.strategies.FSDPStrategy(auto_wrap_policy={{nn.Linear}}, state_dict_type="{kind}")
+fabric = lightning.Fabric(devices=4, strategy=strategy)
+fabric.launch()
+model = fabric.setup_module({LAYERS})
+optimizer = fabric.setup_optimizers(torch.optim.AdamW(model.parameters()))
+fabric.backward(model(torch.ones(8, 1024).cuda()).sum())
+optimizer.step()
+def state_bytes():
+    return sum(state["exp_avg"].nbytes for state in optimizer.state.values())
+before = state_bytes()
+fabric.save("saved", dict(model=model, optimizer=optimizer))
+optimizer.state.clear()
+fabric.load("saved", dict(model=model, optimizer=optimizer))
+print(before == state_bytes() > 0)"""
+    report = notebook.rehearse(cell, FLAGS)
+    assert (report.fits, report.printed.splitlines()[-1]) == (True, "True")

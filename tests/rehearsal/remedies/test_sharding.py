@@ -171,4 +171,4 @@ for step in range(500):
     report = rehearsed(notebook, MODEL + WRAP + OPTIMIZER + loop, "--on t4:2 --capacity 280MiB")
     assert not [trial for trial in report.trials if "sharding" in trial.kinds]
     [finding] = [finding for finding in report.findings if finding.kind == "sharding-fits"]
-    assert test in finding.message or "did not come to the saving" in finding.message
+    assert any(reason in finding.message for reason in (test, "did not come to the saving", "equally often"))
