@@ -44,7 +44,13 @@ _GIB = 2**30
 
 
 def of_run(
-    report: PredictedMemory, notes: NoteLog, adopted: Counter[str], switched: Sequence[str], work: CountedWork
+    report: PredictedMemory,
+    notes: NoteLog,
+    adopted: Counter[str],
+    switched: Sequence[str],
+    work: CountedWork,
+    *,
+    is_complete: bool,
 ) -> list[Finding]:
     """List a rehearsal's findings, the weightiest first.
 
@@ -54,11 +60,12 @@ def of_run(
         adopted: The bytes of each model or tensor that was taken to be on the card already, by name.
         switched: The variables that were made to stand for "cuda".
         work: What the run has launched.
+        is_complete: Whether the code has run to its end.
     """
     found = [*_verdict(report), *growth_findings(report)]
     if report.loops:
         found.append(_shortened_loops(report.loops))
-    if not report.peak_bytes:
+    if not report.peak_bytes and is_complete:
         found.append(_NOTHING_ON_GPU)
     found += _from_notes(notes)
     for source, unfused in notes.by_line(AttentionNotFused).items():

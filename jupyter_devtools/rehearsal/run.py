@@ -120,7 +120,9 @@ def rehearse(
     adopted = _adopted_bytes_by_name(execution, notes)
 
     def completed(report: PredictedMemory, budget: Budget) -> PredictedMemory:
-        found = findings.of_run(report, notes, adopted, execution.switched, work)
+        found = findings.of_run(
+            report, notes, adopted, execution.switched, work, is_complete=not execution.unseen
+        )
         found += execution.failures
         found += findings.of_samples(loops.results.taken_to_be_alike)
         found += findings.of_untimed_branches(loops.results.untimed_branches)

@@ -3,7 +3,7 @@
 import random
 import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from itertools import cycle, islice
@@ -17,7 +17,7 @@ from jupyter_devtools.frameworks.patching import Function, replaced, wrapped
 from jupyter_devtools.frameworks.torch.reading import undispatched
 from jupyter_devtools.rehearsal import libraries
 from jupyter_devtools.rehearsal.cuda.values.recipes import value_of
-from jupyter_devtools.rehearsal.loops.cursors import Cursor, CursorListener, Unmeasured
+from jupyter_devtools.rehearsal.loops.cursors import ENDLESS, Cursor, CursorListener, Unmeasured
 from jupyter_devtools.rehearsal.loops.frameworks.loader_iterators import replace_fetching, replace_sampler
 from jupyter_devtools.rehearsal.loops.item_sizes import (
     SizeTable,
@@ -35,8 +35,9 @@ _SECONDS_IF_EVEN = 2.0
 _SECONDS_IF_UNEVEN = 20.0
 # In a larger batch of samples that are all of one size, this many are loaded and then repeated.
 _MOST_LOADED = 128
-# A sampler with more batches is endless, for all that a loop can tell.
-_MAX_BATCHES = 2**23
+# A sampler that gives its data set more often than this, and more samples than that, is taken to repeat itself.
+_MOST_PASSES = 8
+_MOST_LISTED = 2**16
 # A sampler that gives less of its data set than this leaves the rest to other ranks.
 _MOST_OF_SHARE = 0.75
 _SETTLED_BATCH = 2
@@ -226,15 +227,26 @@ class _BatchCursor(Cursor):
         self._indices = indices
         self._dataset = loader.dataset
         self._stacks = _stacks(loader)
+        self._count_batches = loader.__len__
+        self._repeats = False
 
     def __next__(self) -> object:
         __tracebackhide__ = True
         if not self._items and torch.distributed.is_initialized():
             self._take_longest_of_other_ranks()
+        if self._repeats:
+            return self._next_repeated()
         if self.position == len(self._items):
             with self._watch.reader.loading():
                 self._items.append(next(self._indices))
         return super().__next__()
+
+    def _next_repeated(self) -> object:
+        if self.position >= self.length:
+            raise StopIteration
+        self._reader.note_read(self._site, self.position, self)
+        self.position += 1
+        return self._items[(self.position - 1) % len(self._items)]
 
     def _take_longest_of_other_ranks(self) -> None:
         """If a sampler shares out samples of several sizes, this rank stands for the one that gets the longest."""
@@ -259,9 +271,22 @@ class _BatchCursor(Cursor):
 
     @cached_property
     def length(self) -> int:
+        data_length = len(self._dataset) if isinstance(self._dataset, Sized) else 0
+        samples_left = max(_MOST_PASSES * data_length, _MOST_LISTED)
         with self._watch.reader.loading():
-            self._items += islice(self._indices, _MAX_BATCHES)
+            for batch in self._indices:
+                self._items.append(batch)
+                samples_left -= len(batch) if isinstance(batch, list) else 1
+                if samples_left < 0:
+                    self._repeats = True
+                    return self._stated_length()
         return len(self._items)
+
+    def _stated_length(self) -> int:
+        try:
+            return self._count_batches()
+        except TypeError:  # The sampler has none.
+            return ENDLESS
 
     @cached_property
     def sizes(self) -> SizeTable | None:
@@ -280,7 +305,7 @@ class _BatchCursor(Cursor):
 
     def _sizes_by_count(self) -> SizeTable | None:
         """A last batch that is shorter runs anyway."""
-        counts = np.array(list(map(len, self._items[: self.length - 1])), np.float64)
+        counts = np.array(list(map(len, self._items[: self.length][:-1])), np.float64)
         if (counts == counts[:1]).all():
             return None
         return np.append(counts, len(self._items[-1]))[:, None]

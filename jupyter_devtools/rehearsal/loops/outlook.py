@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from math import gcd
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,8 +65,16 @@ class ItemSource:
     def sizes_at(self, indices: Outcomes) -> SizeTable:
         assert self.sizes is not None
         positions = self.positions(indices)[:, None] + np.arange(self.count)
-        items = self.sizes[positions % self.length]
+        items = self.sizes[positions % self.length % len(self.sizes)]
         return items[:, 0] if self.count == 1 else np.hstack([items.max(axis=1), items.sum(axis=1)])
+
+
+class ScatteredSource(NamedTuple):
+    """Items of several sizes, of which each iteration reads so many in no order that can be foreseen."""
+
+    site: WatchSite
+    sizes: SizeTable
+    reads: int
 
 
 class Outlook:
@@ -94,6 +102,7 @@ class Outlook:
         self.forecasts: dict[WatchSite, Forecast] = {}
         self.irregular: list[WatchSite] = []
         self.sources: list[ItemSource] = []
+        self.scattered: list[ScatteredSource] = []
         self.streams: list[tuple[StreamCursor, int]] = []
         self.hides_sizes = False
         self._earlier = earlier
@@ -201,8 +210,15 @@ class Outlook:
         is_consecutive = last.second is None or last.second.value - last.first.value == max(
             last.first.other, 1
         )
-        if start is None or len(seen) == 1 or not is_consecutive:
-            raise UnlikeItemsError
+        if len(seen) == 1:
+            raise TooEarlyError
+        if start is None or not is_consecutive:
+            if last.first.other:
+                # Each lookup is a slice, for which no other can be put.
+                raise UnlikeItemsError
+            self.scattered.append(ScatteredSource(site, sizes, last.count))
+            self.hides_sizes = True
+            return
         count = last.count * max(int(last.first.other), 1)
         length = int(last.first.modulus) or len(sizes)
         self.sources.append(
@@ -239,7 +255,8 @@ class Outlook:
     def _distances_to_largest(
         self, source: ItemSource, settled: Sequence[Iteration], growth_ends: int | None
     ) -> list[int]:
-        lap = -(-source.length // max(abs(int(source.start.slope)), 1))
+        assert source.sizes is not None
+        lap = -(-min(source.length, len(source.sizes)) // max(abs(int(source.start.slope)), 1))
         ahead = min(self.remaining, lap, _MAX_ITEMS_AHEAD // source.count)
         if not ahead:
             return []
@@ -255,10 +272,9 @@ class Outlook:
         done_before = source.sizes_at(np.array(whole, np.int64) - 1)
 
         wanted = []
-        distinct, firsts = np.unique(coming, axis=0, return_index=True)
-        if len(distinct) <= _FEW_SIZES and growth_ends is None:
-            for row, position in zip(distinct, firsts, strict=True):
-                if not (done == row).all(axis=1).any():
+        if growth_ends is None:
+            for position in _firsts_of_few_sizes(coming):
+                if not (done == coming[position]).all(axis=1).any():
                     wanted.append(position)
         pairs = np.vstack([np.full_like(coming[:1], -np.inf), coming[:-1] + coming[1:]])
         for measures, measures_done in ((coming, done), (pairs, done + done_before)):
@@ -270,6 +286,18 @@ class Outlook:
                     wanted.append(int(column.argmax()))
         # Each is approached from the iteration before it, and followed by the one after it.
         return [max(first + int(position) - 1 - self.next_index, 0) for position in wanted]
+
+
+def _firsts_of_few_sizes(sizes: SizeTable) -> list[int]:
+    """List where each size first comes, or nothing if there are many. Sorting a million rows would take seconds."""
+    firsts: list[int] = []
+    is_new = np.ones(len(sizes), bool)
+    while is_new.any():
+        if len(firsts) == _FEW_SIZES:
+            return []
+        firsts.append(int(is_new.argmax()))
+        is_new &= (sizes != sizes[firsts[-1]]).any(axis=1)
+    return firsts
 
 
 def _has_started_again(seen: Sequence[tuple[int, Observation]]) -> bool:

@@ -22,6 +22,7 @@ from jupyter_devtools.rehearsal.loops.observations import Observations, add_obse
 from jupyter_devtools.rehearsal.loops.outlook import Outlook
 from jupyter_devtools.rehearsal.loops.progress import WorkDone
 from jupyter_devtools.rehearsal.loops.results import LoopRecord
+from jupyter_devtools.rehearsal.loops.scattered import ScatteredLookups
 from jupyter_devtools.rehearsal.loops.sites import WatchSite
 from jupyter_devtools.rehearsal.loops.state import NUMBER, Key, LoopState, Snapshot
 
@@ -39,6 +40,8 @@ _PATIENCE = 48
 _LEAST_OF_ENDLESS = 16
 _HEAVY_ITERATION = 1000
 _MAX_HISTORY = 256
+# A loop that reads this share of a collection is taken to come to its largest item.
+_MOST_OF_DATA = 0.9
 _ERRORS_FROM_JUMPS = (LookupError, ValueError, ArithmeticError, AssertionError, RuntimeError)
 # The time of iterations that take ever more is no straight line. So a jump goes only this many times as far.
 _FURTHEST_ON_RAMP = 8
@@ -75,6 +78,7 @@ class RunningLoop:
         self._earlier: LoopKnowledge | None = None
         self._knowledge: LoopKnowledge | None = None
         self._landing = LandingCheck(partial(run.start_again, site))
+        self.scattered = ScatteredLookups(self._wants_largest)
         self._time = LoopTime(run.progress.clock)
         self._work_at_start = run.progress.work()
         self._number_at_start = len(run.progress.levels)
@@ -88,6 +92,11 @@ class RunningLoop:
     @property
     def site(self) -> WatchSite:
         return self._site
+
+    @property
+    def is_active(self) -> bool:
+        """Whether it has used the card."""
+        return self._is_active
 
     def __enter__(self) -> Self:
         self._run.enter(self)
@@ -125,6 +134,8 @@ class RunningLoop:
         self.observations = {}
         if isinstance(error, Exception):
             self._run.note_error()
+        if self.scattered.has_exchanged and isinstance(error, _ERRORS_FROM_JUMPS):
+            self._run.start_again(self._site)
         if self._record.skipped and isinstance(error, _ERRORS_FROM_JUMPS):
             self._run.note_error_after_jump(self._site, error)
 
@@ -182,6 +193,15 @@ class RunningLoop:
             return None
         return self._run.uncertainty.extreme_of_draw(site, self._record.ran)
 
+    def _wants_largest(self, site: WatchSite) -> bool:
+        return self.extreme_to_draw(site) is Extreme.LARGEST
+
+    def _watch_scattered(self, outlook: Outlook) -> None:
+        for source in outlook.scattered:
+            self.scattered.watch(source.site, source.sizes)
+            if (self._index + outlook.remaining) * source.reads >= _MOST_OF_DATA * len(source.sizes):
+                self._run.uncertainty.certain_draws.add(source.site)
+
     def _activate(self) -> None:
         """The loop has begun to use the card."""
         self._is_active = True
@@ -196,6 +216,7 @@ class RunningLoop:
         self._first_number = len(self._progress.levels)
         self._first_launch = self._progress.clock.position
         self._drawn_at: set[WatchSite] = set()
+        self.scattered.start_iteration()
         if self._is_active or self._index == 1:
             self._run.memory.count_frees()
             self._work_before = self._progress.work()
@@ -283,6 +304,7 @@ class RunningLoop:
                 return True
         if outlook is None or (before is None and self._record.skipped):
             return True
+        self._watch_scattered(outlook)
         has_more_to_show = [self._run.uncertainty.explore(site) for site in outlook.irregular]
         if any(has_more_to_show):
             return True

@@ -28,6 +28,7 @@ class Uncertainty:
         assumed_count: Rises whenever an assumed value decides a test.
         read_count: How often an assumed value was read from the card.
         unforeseeable: The tests that rest on an assumed value, the clock or chance.
+        certain_draws: The sites that a real run comes to so often that it draws their extremes too.
         choices: The sites whose outcome was chosen or assumed in a way that may have taken more than the real run.
         last_choice: The site of the latest branch that was taken for its work. The loop around it resets this.
         staged: The site whose outcome or draw was last changed to show its work. The loop around it resets this.
@@ -39,6 +40,7 @@ class Uncertainty:
         self.read_count = 0
         self._last_tested: dict[WatchSite, tuple[object, int]] = {}
         self.unforeseeable: set[WatchSite] = set()
+        self.certain_draws: set[WatchSite] = set()
         self.choices: dict[WatchSite, None] = {}
         self.last_choice: WatchSite | None = None
         self.staged: WatchSite | None = None
@@ -84,8 +86,9 @@ class Uncertainty:
         """Any draw may come in a long run. Each extreme comes twice in a row, as a step leaves things to the next."""
         extreme = _EXTREMES[iterations_run % len(_EXTREMES)] if self._takes_most else None
         if extreme is not None:
-            self.choices[site] = None
             self.staged = site
+            if site not in self.certain_draws:
+                self.choices[site] = None
         return extreme
 
     def ends_training(self, site: WatchSite, decision: bool) -> bool:

@@ -22,6 +22,7 @@ from jupyter_devtools.rehearsal.loops.lookups import Unskippable, operands_of_cr
 from jupyter_devtools.rehearsal.loops.observations import Operands
 from jupyter_devtools.rehearsal.loops.rewriting import WATCH
 from jupyter_devtools.rehearsal.loops.running import RunningLoop
+from jupyter_devtools.rehearsal.loops.scattered import position_in
 from jupyter_devtools.rehearsal.loops.sites import SITES, Side, SiteKind, WatchSite
 from jupyter_devtools.rehearsal.loops.watched_run import WatchedRun
 from jupyter_devtools.rehearsal.worker.lifetime import keep_until_exit
@@ -183,9 +184,13 @@ class LoopWatch:
 
     def look_up(self, site: int, items: Any, key: Any) -> Any:
         __tracebackhide__ = True
-        result = items[key]
-        if self.run is not None and self.run.observations is not None:
-            _note_lookup(self.run, SITES[site], items, key, 0, result)
+        run = self.run
+        if run is None or run.observations is None:
+            return items[key]
+        scattered = run.working_loop().scattered
+        result = items[scattered.key_for(SITES[site], items, key) if scattered else key]
+        if run.observations is not None:
+            _note_lookup(run, SITES[site], items, key, 0, result)
         return result
 
     def look_up_remainder(self, site: int, items: Any, dividend: Any, modulus: Any) -> Any:
@@ -224,7 +229,7 @@ def _draw(run: WatchedRun, site: WatchSite, function: Any, *args: Any, **kwargs:
     drawn = function(*args, **kwargs)
     if run.observations is None or not args:
         return drawn
-    loop = run.loops[-1]
+    loop = run.working_loop()
     items = args[0]
     if isinstance(items, list | tuple) and function.__name__ in ("choice", "choices", "sample"):
         try:
@@ -290,9 +295,9 @@ def _note_lookup(
     if isinstance(key, slice) and type(key.start) is int and type(key.stop) is int:
         count = key.stop - key.start
         key = key.start
-    if not isinstance(key, int | np.integer) or not hasattr(items, "__len__"):
+    key = position_in(items, key)
+    if key is None:
         return
-    key = int(key)
     if isinstance(items, np.ndarray) and items.dtype.kind not in "OU" and (count or items.ndim > 1):
         return
     if len(items) <= SHORT_COLLECTION and not count:

@@ -120,6 +120,10 @@ class WatchedRun:
         self.refresh()
         self.garbage.resume_automatic(loop)
 
+    def working_loop(self) -> RunningLoop:
+        """Return the loop whose batch is being made. One that only gathers the samples does not use the card."""
+        return next((loop for loop in reversed(self.loops) if loop.is_active), self.loops[-1])
+
     def refresh(self) -> None:
         is_looking = self.loops and self.loops[-1].is_observing and not self._loading_depth
         self.observations = self.loops[-1].observations if is_looking else None

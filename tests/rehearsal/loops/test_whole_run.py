@@ -58,6 +58,14 @@ LATE_PEAKS = {
     "for (rows,) in DataLoader(torch.utils.data.TensorDataset(mask), 8):\n"
     "    train(torch.ones(rows.sum(1).max() ** 3, 1))",
     "drawn from a list": "for step in range(10**5): train(torch.cat(random.sample(data, 4)))",
+    "drawn one by one": "for step in range(10**5): train(torch.cat([random.choice(data) for _ in range(4)]))",
+    "drawn by torch": "for step in range(10**5): train(torch.cat([data[i] for i in torch.randint(4000, (4,))]))",
+    "drawn by NumPy": "for step in range(10**5): train(torch.cat([data[i] for i in np.random.choice(4000, 4)]))",
+    "a permutation, with labels": "labels = [len(x) for x in data]\nfor rows in torch.randperm(4000).split(4):\n"
+    "    x = torch.cat([data[i] for i in rows])\n    assert len(x) == sum(labels[i] for i in rows)\n    train(x)",
+    "a sampler without an end": "sampler = torch.utils.data.RandomSampler(Texts(), True, 10**10)\n"
+    "batches = iter(DataLoader(Texts(), 4, sampler=sampler, collate_fn=pad_sequence))\n"
+    "for step in range(10**6): train(next(batches))",
     "drawn at random": "for step in range(10**7): train(torch.ones(random.randint(1, 2**18), 1))",
     "up and down by a sine": "import math\n"
     "for step in range(400): train(torch.ones(1 + int(2**18 * math.sin(step / 400 * math.pi)), 1))\n"

@@ -99,6 +99,10 @@ class CudaCalls(TorchFunctionMode):
         kwargs = kwargs or {}
         if is_only_finding_shapes():
             return func(*args, **kwargs)
+        if func is Tensor.__setitem__ and _stores_number_on_host(*args):
+            # A tokenizer may fill its tensor in this way, a million times.
+            with undispatched():
+                return func(*args)
         if func in _MOVES:
             self._note_other_cards(*args[:2], kwargs.get("device"))
         elif "device" in kwargs:
@@ -243,6 +247,10 @@ def tensor_type_name(kind: type | str) -> str:
     if isinstance(kind, str):
         return kind
     return f"{kind.__module__}.{kind.__name__}"
+
+
+def _stores_number_on_host(tensor: Tensor, key: object, value: object) -> bool:
+    return type(key) is int and type(value) in (int, float) and type(tensor) is Tensor and tensor.is_cpu
 
 
 def _item(tensor: Tensor) -> object:
