@@ -232,7 +232,12 @@ class Outlook:
             if forecast.last_break is None and not forecast.value.period and not forecast.other.period:
                 continue
             having = [iteration for iteration in iterations if site in iteration.observations]
+            if not having:
+                continue
             totals = forecast.totals(np.array([iteration.index for iteration in having], np.int64))
+            if forecast.count > 1 and totals[-1] != having[-1].observations[site].total:
+                # Within an iteration its numbers lie on no line, so its totals cannot be foreseen at all.
+                continue
             for iteration, total in zip(having, totals, strict=True):
                 observation = iteration.observations[site]
                 if observation.count == forecast.count and observation.total != total:

@@ -123,3 +123,13 @@ def test_generate_goes_on_to_its_length(notebook, prompts, vocabulary, options):
     )
     assert report.printed.splitlines()[-1] == f"{4 * prompts} 307 300"
     assert report.loops[0].iterations_run < 30
+
+
+def test_lightning_skips_epochs_with_accumulation_and_several_validations(notebook):
+    report = notebook.rehearse(
+        "import lightning\nfrom lightning.pytorch.demos.boring_classes import BoringModel\n"
+        "rows = torch.utils.data.DataLoader(torch.ones(1719, 32))\n"
+        "trainer = lightning.Trainer(max_epochs=500, accumulate_grad_batches=4, val_check_interval=0.25)\n"
+        "trainer.fit(BoringModel(), rows, rows)"
+    )
+    assert (report.fits, report.step_count) == (True, 500 * 430)
