@@ -229,15 +229,17 @@ def test_a_card_and_a_size_may_have_spaces(notebook):
 @pytest.mark.parametrize("choice", ["scores.topk(2).indices", "scores.argmax(-1, keepdim=True)"])
 def test_a_router_gives_all_its_experts_work(notebook, choice):
     report = notebook.rehearse(f"""
-experts = nn.ModuleList(nn.Linear(512, 512, bias=False) for _ in range(8)).cuda()
-x = torch.randn(64, 512).cuda()
-scores = nn.Linear(512, 8).cuda()(x).softmax(-1)
-chosen, y = {choice}, torch.zeros_like(x)
-for number, expert in enumerate(experts):
-    rows, _ = torch.where(chosen == number)
-    assert len(rows) == chosen.numel() // 8
-    y.index_add_(0, rows, expert(x[rows]))
-y.sum().backward()
+class Mixture(nn.ModuleList):
+    def forward(self, x):
+        scores = nn.Linear(512, 8).cuda()(x).softmax(-1)
+        chosen, y = {choice}, torch.zeros_like(x)
+        for number, expert in enumerate(self):
+            rows, _ = torch.where(chosen == number)
+            assert len(rows) == chosen.numel() // 8
+            y.index_add_(0, rows, expert(x[rows]))
+        return y
+experts = Mixture(nn.Linear(512, 512, bias=False) for _ in range(8)).cuda()
+experts(torch.randn(64, 512).cuda()).sum().backward()
 """)
     assert report.bytes_by_role["gradient"] == 8 * MIB
 

@@ -89,7 +89,7 @@ class LoopRecord:
         self.endless_growth = -(-added_bytes // jump.length)
 
 
-class Growth(NamedTuple):
+class LoopGrowth(NamedTuple):
     """The bytes that a loop leaves with each iteration, and its length.
 
     Attributes:
@@ -115,13 +115,13 @@ class LoopResults:
         self.untimed_branches: dict[Source, None] = {}
         # The length of the longest loop that runs a model.
         self.iterations = 0
-        self._growths: dict[WatchSite, Growth] = {}
+        self._growths: dict[WatchSite, LoopGrowth] = {}
         trace.subscribe(Freed, self._read_free)
 
     @property
-    def growth(self) -> Growth:
+    def growth(self) -> LoopGrowth:
         """That of the loop which grows fastest."""
-        return max(self._growths.values(), key=lambda growth: growth.nbytes, default=Growth())
+        return max(self._growths.values(), key=lambda growth: growth.nbytes, default=LoopGrowth())
 
     def _read_free(self, event: Freed) -> None:
         """A loop that only builds the graph of one step, as over an RNN's tokens, has not leaked that."""
@@ -135,9 +135,9 @@ class LoopResults:
         growth = max(record.growth, record.endless_growth or 0)
         # Any other loop that takes memory and runs whole is building a model.
         is_repeating = record.runs_model or record.skipped or record.endless_growth
-        if growth > self._growths.get(record.site, Growth()).nbytes and is_repeating:
+        if growth > self._growths.get(record.site, LoopGrowth()).nbytes and is_repeating:
             graph = range(0) if record.work.backward_passes else record.numbers
-            self._growths[record.site] = Growth(growth, record.count, graph)
+            self._growths[record.site] = LoopGrowth(growth, record.count, graph)
         if record.runs_model:
             self.iterations = max(self.iterations, record.count)
         is_shortened = record.skipped or record.endless_growth is not None

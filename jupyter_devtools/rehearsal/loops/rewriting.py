@@ -195,7 +195,8 @@ class _Rewriter(ast.NodeTransformer):
         return self._call("cursor", items, self._site(SiteKind.CURSOR, items), items)
 
     def visit_YieldFrom(self, delegation: ast.YieldFrom) -> ast.AST:
-        delegation.value = self._cursor(self.visit(delegation.value))
+        items = self.visit(delegation.value)
+        delegation.value = self._call("delegate", items, self._site(SiteKind.CURSOR, items), items)
         return delegation
 
     def visit_GeneratorExp(self, generator: ast.GeneratorExp) -> ast.AST:

@@ -54,7 +54,7 @@ class ScatteredLookups:
         if length == len(items) and site not in self._wanted:
             self._wanted[site] = []
             if self._wants_largest(site):
-                self._wanted[site] = [each for each in largest if each not in self._exchanges.values()]
+                self._wanted[site] = [place for place in largest if place not in self._exchanges.values()]
                 # Where a batch is a single sample, they take turns.
                 largest.append(largest.pop(0))
         if asked not in self._exchanges and self._wanted.get(site):

@@ -65,13 +65,19 @@ class LoopWatch:
 
     def cursor(self, site: int, items: Any) -> Any:
         __tracebackhide__ = True
-        run = self.run
-        # A generator that is delegated to may be sent values.
-        if run is None or not run.is_watching_loops() or hasattr(items, "send"):
-            if run is not None and hasattr(items, "gi_frame"):
-                run.generators[items] = None
-            return items
-        return cursor_over(run, SITES[site], items)
+        if self.run is None or not self.run.is_watching_loops():
+            return self._as_it_is(items)
+        return cursor_over(self.run, SITES[site], items)
+
+    def delegate(self, site: int, items: Any) -> Any:
+        """A generator that is delegated to may be sent values, which a cursor would not pass on."""
+        __tracebackhide__ = True
+        return self._as_it_is(items) if hasattr(items, "send") else self.cursor(site, items)
+
+    def _as_it_is(self, items: Any) -> Any:
+        if self.run is not None and hasattr(items, "gi_frame"):
+            self.run.generators[items] = None
+        return items
 
     def visible(self, site: int, function: Any) -> Any:
         """Return a stand-in for `zip` or one of its kin, and any other function as it is."""

@@ -44,12 +44,12 @@ def _in_place_of_ddp(context: RemedyContext) -> Proposal | None:
         return None
     edited, model = _sharded(context, editor, call, noted)
     script = context.script.with_text(edited.source.file, edited.code.text)
+    count = context.script.world_size or 1
     for source in script.code:
         if f"{model}." in source.text:
             using = open_entry(source, is_function=False)
-            using = gathering_saved_weights(using, model, context.unused_name("weights", using))
+            using = gathering_saved_weights(using, model, context.unused_name("weights", using), count)
             script = script.with_text(source.file, _without_wrappers_attributes(using, model).code.text)
-    count = context.script.world_size or 1
     title = f"Sharding with fully_shard on {count} cards"
     current = context.report.device_count or 1
     if count != current:

@@ -18,7 +18,7 @@ _NOT_SHARDED = re.compile(r"(?i)schedul|scaler|sampler|loader|tokenizer|processo
 _SHARDS_THE_MODEL = re.compile(r"fully_shard|.*Trainer")
 
 _SAVES_SHARDS = (
-    "would then get only one rank's shards. "
+    "may then get only one rank's shards. "
     "torch.distributed.checkpoint, or a trainer's save_model, saves them all"
 )
 _LOADS_WHOLE = "could not load whole tensors into shards. torch.distributed.checkpoint's set_state_dict can"
@@ -45,6 +45,8 @@ def why_not_safe(script: Script, outcome: RehearsalOutcome, unsharded: TrainingS
             )
         if finding.kind == "rank-not-rehearsed":
             return "it could not be rehearsed for all the ranks that differ"
+    if outcome.report.unseen:
+        return f"its rehearsal did not see {outcome.report.unseen[0].what}"
     if unsharded.finds_unused_weights:
         return f"`find_unused_parameters=True` {_SKIPS_WEIGHTS}"
     before = unsharded.optimizer
@@ -53,7 +55,7 @@ def why_not_safe(script: Script, outcome: RehearsalOutcome, unsharded: TrainingS
         return "the optimizer's groups would then train other weights. Under DDP, their names start with `module.`"
     if after and after.has_stale_weights:
         return "something that is made before the sharding, such as a list, would keep the old, whole weights"
-    return _hazard_in_text(script, outcome.step) or _gathering_in_doubt(script, outcome)
+    return hazard_in_text(script, outcome.step) or _gathering_in_doubt(script, outcome)
 
 
 def _gathering_in_doubt(script: Script, outcome: RehearsalOutcome) -> str:
@@ -76,7 +78,8 @@ def _has_line_in(source: UsersCode, nodes: Sequence[ast.stmt | ast.expr], places
     return any((source.file, line) in places for line in lines)
 
 
-def _hazard_in_text(script: Script, step: TrainingStep) -> str:
+def hazard_in_text(script: Script, step: TrainingStep) -> str:
+    """Name a line of a sharded script that may not work on shards. Return "" if there is none."""
     models = {name for name, _ in step.model.variables}
     for source, node, is_before in _nodes_of(script):
         hazard = _SAVES_SHARDS if _reads_whole_state(node, models) else ""

@@ -16,7 +16,7 @@ from jupyter_devtools.rehearsal.remedies.context import Proposal, RemedyContext
 from jupyter_devtools.rehearsal.remedies.editor import NoPlaceError
 from jupyter_devtools.rehearsal.remedies.registry import RULES, SHARDING, RemedyRule
 from jupyter_devtools.rehearsal.remedies.separability import NotSeparableError
-from jupyter_devtools.rehearsal.remedies.sharding_safety import why_not_safe
+from jupyter_devtools.rehearsal.remedies.sharding_safety import hazard_in_text, why_not_safe
 from jupyter_devtools.rehearsal.remedies.step import TrainingStep
 from jupyter_devtools.rehearsal.script import Script
 from jupyter_devtools.source.edits import EditableCode
@@ -222,6 +222,8 @@ class RemedyTrials:
             )
             where = f"`{lines[0]}`" if lines else "it"
             objection = f"once edited, {where} raised {cause.rstrip('.')}"
+            if rule is SHARDING:
+                objection = hazard_in_text(proposal.script, start.outcome.step) or objection
         else:
             try:
                 title = self._checked_title(rule, proposal, outcome)

@@ -145,6 +145,8 @@ ORDINARY = {
     "a list of folds": "folds = [data[:900]] * 20\nfor k in range(3):\n    for x in folds[k]: train(x)",
     "steps of an RNN": "for step in range(1000):\n    loss = 0\n"
     "    for token in range(50): loss += model(short.cuda()).tanh().sum()\n    loss.backward()",
+    "norms of many weights": "deep = nn.Sequential(*[nn.Linear(8, 8) for _ in range(20)]).cuda()\n"
+    f"{STEPS}    torch.stack([weight.norm() for weight in deep.parameters()])",
     "no end": "while True: train(short)",
 }
 

@@ -102,6 +102,11 @@ def test_the_fewest_cards_that_fit(notebook):
             "names = [name for name, _ in model.named_parameters() if name.startswith('module.0')]",
             "only under DDP",
         ),
+        (
+            "pass\n    total = sum(map(torch.sum, model.module.state_dict().values()))",
+            "only one rank's shards",
+        ),
+        ("print(f'{torch.stack([p.norm() for p in model.parameters()]).norm():.3f}')", "No edit is offered"),
         ("model.module(rows.to(device))", "do not all call or save the model equally often"),
     ],
 )
