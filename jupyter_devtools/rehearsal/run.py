@@ -60,7 +60,12 @@ def rehearse(
     torch.set_num_threads(1)
 
     card = SimulatedCard(
-        budget, surroundings.slot, script.cells[-1].code.file, script.adopts_freely, script.assumes_least
+        budget,
+        surroundings.slot,
+        script.cells[-1].code.file,
+        script.adopts_freely,
+        script.assumes_least,
+        script.fills_meta,
     )
     allocations = AllocationLog(budget.allocator_bytes)
     allocations.follow(card.trace)

@@ -4,6 +4,7 @@ It crosses to the worker's process, so it holds text and the names of files, and
 """
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,8 @@ from jupyter_devtools.source.cells import UsersCode
 
 # A statement's syntax, and how many before it in its cell have the same. An edit elsewhere in the cell leaves it alone.
 StatementKey: TypeAlias = tuple[str, int]
+# FSDP1 calls `to_empty` itself.
+_FILLS_META = re.compile(r"\.to_empty\(|\bassign=True|\b(FSDP|FullyShardedDataParallel)\(")
 _MAX_ERROR_LENGTH = 200
 
 
@@ -200,6 +203,11 @@ class Script:
             if cell.code.file == self.entry_file:
                 return cell.code
         return self.cells[-1].code
+
+    @property
+    def fills_meta(self) -> bool:
+        """Whether it gives memory to a model that it has made on meta, as is usual after sharding."""
+        return any(_FILLS_META.search(source.text) for source in self.code)
 
     def with_text(self, file: str, text: str) -> "Script":
         """Return the script with another text for one of its cells or files."""

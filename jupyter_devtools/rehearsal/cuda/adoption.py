@@ -65,6 +65,7 @@ class Adoption:
         trace: Gets a note for each call that CUDA would refuse.
         on_adopted: Is given a model, a tensor or None, and all the tensors that went to the card with it.
         adopts_freely: Whether a model on the CPU is taken even where the code could mean to keep it there.
+        fills_meta: Whether the code gives memory to what is on meta by itself, so that this has none until then.
     """
 
     def __init__(
@@ -72,8 +73,10 @@ class Adoption:
         trace: CardTrace,
         on_adopted: Callable[[Module | Tensor | None, list[Tensor]], None],
         adopts_freely: bool,
+        fills_meta: bool,
     ) -> None:
         self._adopts_freely = adopts_freely
+        self._fills_meta = fills_meta
         self._earlier = EarlierObjects()
         self._trace = trace
         self._on_adopted = on_adopted
@@ -119,7 +122,8 @@ class Adoption:
 
     def guess_model_of(self, tensor: Tensor) -> None:
         """Take a parameter's model if the code cannot mean it to stay where it is."""
-        if self._adopts_freely or place_of(tensor) == META:
+        is_taken = not self._fills_meta if place_of(tensor) == META else self._adopts_freely
+        if is_taken:
             self.take_model_of(tensor)
 
     def take_model_of(self, tensor: Tensor) -> None:
@@ -146,7 +150,8 @@ class Adoption:
                 self.take_model_of(tensor)
             elif meets_data:
                 self.guess_model_of(tensor)
-            if place == META and not isinstance(tensor, Parameter) and is_earlier(tensor):
+            stands_for_data = place == META and (GPU in places or not self._fills_meta)
+            if stands_for_data and not isinstance(tensor, Parameter) and is_earlier(tensor):
                 self.take_tensor(tensor)
 
     def _to_card(self, move: Callable[[Tensor, str], Tensor], takes_lengths: bool, tensor: Tensor) -> Tensor:

@@ -53,6 +53,7 @@ class SimulatedCard:
         own_file: A file that counts as the user's, wherever it lies.
         adopts_freely: Whether a model that an earlier cell left on the CPU counts as on the card as soon as it runs.
         assumes_least: Whether a mask of unknown values selects next to nothing, in place of everything.
+        fills_meta: Whether the code gives memory to a model on meta by itself.
     """
 
     def __init__(
@@ -62,6 +63,7 @@ class SimulatedCard:
         own_file: str | None,
         adopts_freely: bool,
         assumes_least: bool = False,
+        fills_meta: bool = False,
     ) -> None:
         self.model = CardModel(budget.gpu, [other.gpu for other in budget.others if slot.suits(other.gpu)])
         use_card(budget.rank.local_number if budget.rank else 0)
@@ -77,7 +79,7 @@ class SimulatedCard:
         self._autocast = CudaAutocast()
         context = BranchContext(self.model, self._autocast, self.trace)
         self._runner = CardRunner(context, self._tracker, kernels, self.memory)
-        self._adoption = Adoption(self.trace, self._count_adopted, adopts_freely)
+        self._adoption = Adoption(self.trace, self._count_adopted, adopts_freely, fills_meta)
         calls = CudaCalls(kernels, self._adoption, self.trace)
         self._installation = CardInstallation(context, calls, self._tracker)
         self._module_depth = 0

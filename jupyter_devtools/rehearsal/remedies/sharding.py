@@ -131,6 +131,7 @@ def _check(step: TrainingStep) -> list[str]:
         raise NotSeparableError("no optimizer was seen to make a step")
     if not step.optimizer.has_shards:
         raise NotSeparableError(
-            "the optimizer is made before the model is wrapped, and would not get the shards"
+            "the optimizer is made before the model is wrapped, and would not get the shards: make it afterwards"
         )
-    return []
+    # DDP sends rank 0's to the others before each forward pass.
+    return ["each rank keeps its own running statistics of batch norm"] if step.has_batch_norm else []

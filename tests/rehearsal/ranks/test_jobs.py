@@ -258,3 +258,19 @@ def test_fsdp1_reads_its_sharded_checkpoint_back(notebook):
         "--on t4:2",
     )
     assert (report.fits, report.unseen) == (True, ())
+
+
+def test_a_model_on_meta_is_sharded_before_it_takes_memory_wherever_the_cells_are_cut(notebook):
+    cells = [
+        f"{START}from torch.distributed.fsdp import fully_shard",
+        "with torch.device('meta'):\n    model = nn.Sequential(*[nn.Linear(4096, 4096) for _ in range(16)])",
+        "for layer in [*model, model]:\n    fully_shard(layer)\nmodel.to_empty(device='cuda')",
+    ]
+    step = "model(torch.ones(8, 4096, device='cuda')).sum().backward()"
+    for cell in cells:
+        notebook.attempt(cell)
+    apart = notebook.rehearse(step, "--on t4:8")
+    notebook.run("%reset -f\nimport torch\nfrom torch import nn")
+    assert (
+        apart.peak_bytes == notebook.rehearse("\n".join([*cells, step]), "--on t4:8").peak_bytes < 1024 * MIB
+    )

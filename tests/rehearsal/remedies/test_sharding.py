@@ -106,7 +106,7 @@ def test_the_fewest_cards_that_fit(notebook):
             "pass\n    total = sum(map(torch.sum, model.module.state_dict().values()))",
             "only one rank's shards",
         ),
-        ("print(f'{torch.stack([p.norm() for p in model.parameters()]).norm():.3f}')", "No edit is offered"),
+        ("print(f'{torch.stack([p.norm() for p in model.parameters()]).norm():.3f}')", "DTensor.__format__"),
         ("model.module(rows.to(device))", "do not all call or save the model equally often"),
     ],
 )
@@ -177,3 +177,16 @@ for step in range(500):
     assert not [trial for trial in report.trials if "sharding" in trial.kinds]
     [finding] = [finding for finding in report.findings if finding.kind == "sharding-fits"]
     assert any(reason in finding.message for reason in (test, "did not come to the saving", "equally often"))
+
+
+@pytest.mark.slow
+def test_the_title_says_that_batch_norm_differs(notebook):
+    cell = (
+        MODEL.replace("*blocks)", "nn.BatchNorm1d(8), *blocks)")
+        + WRAP
+        + OPTIMIZER
+        + TRAIN.replace("21, 8", "20, 8")
+    )
+    report = rehearsed(notebook, cell, "--on t4:2 --capacity 280MiB")
+    [trial] = [trial for trial in report.trials if "sharding" in trial.kinds]
+    assert "own running statistics" in trial.titles[0]

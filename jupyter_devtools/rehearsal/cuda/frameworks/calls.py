@@ -331,6 +331,9 @@ def _repr(tensor: Tensor, **options: object) -> str:
 
 
 def _format(tensor: Tensor, style: str) -> str:
+    if style and type(tensor).__name__ == "DTensor":
+        # As torch does, even if it holds a single number.
+        raise TypeError("unsupported format string passed to DTensor.__format__")
     if tensor.dim() == 0:
         return format(tensor.item(), style)
     return format(_repr(tensor), style)
