@@ -39,6 +39,7 @@ _ACTIONS = {
     "connect": "connecting to",
 }
 _MAX_LISTED = 6
+_NOTABLE_GAPS = 0.15
 _MAX_ERROR = 200
 _GIB = 2**30
 
@@ -158,6 +159,9 @@ def _verdict(report: PredictedMemory) -> Iterator[Finding]:
         need += f", with {format_bytes(report.context_bytes)} for the CUDA context"
     if report.nccl_bytes:
         need += " and NCCL"
+    gap_bytes = report.needed_bytes - report.context_bytes - (report.peak_bytes or 0)
+    if gap_bytes > _NOTABLE_GAPS * report.needed_bytes:
+        need += f" ({format_bytes(gap_bytes)} of it are gaps between the allocator's blocks)"
     if not report.fits:
         excess = report.needed_bytes - (report.capacity_bytes or 0)
         message = f"{_first_failure(report)} {need}: {format_bytes(excess)} too much.{_largest_role(report)}"

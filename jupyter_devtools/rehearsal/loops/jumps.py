@@ -273,9 +273,11 @@ class JumpPlanner:
         """Tell whether an array may have grown only since the items happened to, by the same amount twice."""
         if not effect.has_longer_arrays:
             return False
-        return len(seen) < _EVIDENCE_FOR_GROWTH or any(
-            iteration.gain <= 0 for iteration in seen[-_EVIDENCE_FOR_GROWTH:]
-        )
+        if len(seen) < _EVIDENCE_FOR_GROWTH:
+            return True
+        axes = {key: change for key, change in effect.changes.items() if isinstance(key[0], int)}
+        recent = [iteration.changes or {} for iteration in seen[-_EVIDENCE_FOR_GROWTH:]]
+        return not all(axes.items() <= changes.items() for changes in recent)
 
     def _first_to_run(self, kinds: Sequence[_Kind], effects: Sequence[Effect | None], window: int) -> int:
         grows = any(effect.grows for effect in effects if effect)

@@ -16,6 +16,7 @@ from jupyter_devtools.rehearsal.timing.clock import Clock
 # The first few of a kind came by chance, and were not picked for their size.
 _CHANCE_SAMPLES = 4
 _MOST_SIZES = 10_000
+_MOST_STAND_INS = 16
 # A branch that makes an iteration allocate this many times as often is worth a word about the time.
 _NOTABLE_BRANCH = 1.5
 
@@ -31,7 +32,7 @@ class LoopTime:
 
     def count_jump(self, jump: Jump, outlook: Outlook, history: Sequence[Iteration]) -> None:
         # Where each takes longer than the one before, as with a growing cache, the mean lies between both ends.
-        share_like_next = 0.5 if jump.is_along_ramp else 0
+        share_like_next = 0.5 if jump.is_along_ramp and not outlook.has_uneven_items else 0
         self._times_like_next += share_like_next * jump.length
         for effect, count in jump.counts:
             for iteration, share in typical_iterations(effect, outlook, history, jump.length):
@@ -48,13 +49,15 @@ class LoopTime:
         """As the loop ends, put iterations that went by themselves in place of those that only showed memory."""
         staged = self._staged
         self._staged = []
-        natural = natural_iterations(history)
-        if not natural or not staged:
-            return
-        for iteration in natural:
-            self._clock.repeat(iteration.launches, len(staged) / len(natural))
-        usual_count = max(iteration.work.allocations for iteration in natural)
         for iteration in staged:
+            # A branch only adds work. So a phase of training cannot stand for one of validation.
+            passes = iteration.work.backward_passes
+            natural = natural_iterations([other for other in history if other.work.backward_passes <= passes])
+            if not natural:
+                continue
+            usual_count = max(other.work.allocations for other in natural)
+            for other in natural[-_MOST_STAND_INS:]:
+                self._clock.repeat(other.launches, 1 / min(len(natural), _MOST_STAND_INS))
             self._clock.repeat(iteration.launches, -1)
             if iteration.index == 0:
                 record.second_iteration_at = iteration.launches.start

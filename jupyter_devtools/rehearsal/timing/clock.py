@@ -88,9 +88,9 @@ class Clock:
         self._log.append(0)
         self._weights.append(0)
 
-    def launches_in(self, stretches: Iterable[range], share: float = 1) -> Launches:
-        """Count the launches of some stretches of the log, each times `share`."""
-        counts = self._counts_in(stretches, share)
+    def launches_in(self, stretches: Iterable[range], shares: Iterable[float] = (1,)) -> Launches:
+        """Count the launches of some stretches of the log, each times its share."""
+        counts = self._counts_in(stretches, shares)
         totals = np.bincount(self._log, counts * self._weights, len(self._numbers) + 1).tolist()
         find_source = cache(source_of)
         launches: Counter[Launch] = Counter()
@@ -103,13 +103,13 @@ class Clock:
 
     def times_counted(self, stretches: Iterable[range]) -> list[float]:
         """Tell how often each of some stretches comes in the whole run, since a later jump may repeat it."""
-        counts = self._counts_in([range(self.position)], 1)
+        counts = self._counts_in([range(self.position)], [1])
         # No jump within a stretch repeats its last entry.
         return [counts[stretch[-1]] if stretch else 1 for stretch in stretches]
 
-    def _counts_in(self, stretches: Iterable[range], share: float) -> NDArray[np.float64]:
+    def _counts_in(self, stretches: Iterable[range], shares: Iterable[float]) -> NDArray[np.float64]:
         counts = np.zeros(self.position)
-        for stretch in stretches:
+        for stretch, share in zip(stretches, shares, strict=True):
             counts[stretch.start : stretch.stop] += share
         once = counts[self._only_once]
         for position, stretch, times in reversed(self._repeats):

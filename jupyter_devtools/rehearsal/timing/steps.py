@@ -60,21 +60,24 @@ class StepCounter:
         stretches = [run.launches for run in runs]
         # A loop around it may have skipped whole runs.
         repeats = self._clock.times_counted(stretches)
-        step_count = round(sum(count * times for count, times in zip(steps, repeats, strict=True)))
+        all_steps = sum(count * times for count, times in zip(steps, repeats, strict=True))
+        all_iterations = sum(run.count * times for run, times in zip(runs, repeats, strict=True))
         # The first iteration of all also sets things up.
         first = runs[0]
         if 1 < sum(steps) < iterations:
             # So does the rest of the first step, in which DDP has yet to sort its buckets.
             start = self._step_ends[bisect_right(self._step_ends, first.launches.start)]
-            later = [range(max(stretch.start, start), stretch.stop) for stretch in stretches]
-            step = self._clock.launches_in(later, 1 / (sum(steps) - 1))
+            stretches = [range(max(stretch.start, start), stretch.stop) for stretch in stretches]
+            timed_steps = all_steps - repeats[0]
+        elif iterations > 1:
+            stretches[0] = range(first.second_iteration_at or first.launches.stop, first.launches.stop)
+            timed_steps = all_steps * (1 - repeats[0] / (all_iterations or 1))
         else:
-            if iterations > 1:
-                stretches[0] = range(first.second_iteration_at or first.launches.stop, first.launches.stop)
-            step = self._clock.launches_in(stretches, iterations / sum(steps) / max(iterations - 1, 1))
+            timed_steps = all_steps
+        step = self._clock.launches_in(stretches, [times / (timed_steps or 1) for times in repeats])
         work = first.work
         batches = round(work.backward_passes / work.optimizer_steps) if work.optimizer_steps else 1
-        return step, step_count, max(batches, 1)
+        return step, round(all_steps), max(batches, 1)
 
     def _read_call(self, event: ModuleCalled) -> None:
         if event.is_model and (self._last_pass is None or self._last_pass.end is not None):

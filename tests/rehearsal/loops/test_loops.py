@@ -149,3 +149,13 @@ def test_any_number_of_a_models_answers_may_be_right(notebook, test):
     )
     assert report.fits is None
     assert report.need_range[0] < 2**28 < 70_000**2 * 4 < report.need_range[1]
+
+
+def test_results_that_are_joined_from_uneven_batches(notebook):
+    report = notebook.rehearse(
+        "import random\nlengths, joined = random.Random(0).choices(range(9, 500), k=2000), torch.ones(0).cuda()\n"
+        "for x in [torch.ones(8, length) for length in lengths]:\n"
+        "    x = x.cuda()\n    joined = torch.cat([joined, x.sum(1)])\nprint(len(joined))"
+    )
+    assert report.printed == "16000\n"
+    assert report.loops[0].iterations_run < 100

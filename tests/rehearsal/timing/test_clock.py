@@ -140,3 +140,28 @@ def test_the_backward_pass_covers_the_skipped_steps_of_an_rnn(notebook):
     whole = notebook.rehearse(f"{EVERY_ITERATION}\n{cell}")
     assert short.loops[0].iterations_run < 10
     assert short.total_time.by_phase == pytest.approx(whole.total_time.by_phase, rel=0.03)
+
+
+def test_phases_and_stages_count_by_their_own_steps(notebook):
+    cell = (
+        SET_UP.format(depth=1)
+        + """
+def fit(epochs, rows):
+    best = 0
+    for epoch in range(epochs):
+        for phase in ("train", "test"):
+            for _ in range(50 if phase == "train" else 10):
+                loss = model(rows).mean()
+                if phase == "train":
+                    loss.backward()
+                    optimizer.step()
+            if phase == "test" and loss.item() > best:
+                best, kept = loss.item(), x.clone()
+fit(5, x[:1024])
+fit(40, x)
+"""
+    )
+    report = notebook.rehearse(cell)
+    assert report.step_count == 45 * 50
+    # The rest is the tests, which have a fifth of the batches and no backward pass.
+    assert report.step_count * report.step_seconds == pytest.approx(0.93 * report.total_seconds, rel=0.05)
