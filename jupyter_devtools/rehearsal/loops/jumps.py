@@ -28,6 +28,8 @@ _EVIDENCE_FOR_HIDDEN_SIZES = 16
 _EVIDENCE_FOR_GROWTH = 5
 # In bytes for each iteration. A few kept losses take no more.
 NEGLIGIBLE_GROWTH = 64
+# Of the peak, for all iterations together.
+_NEGLIGIBLE_SHARE = 0.001
 
 # How each site comes out in the iteration before, and in the iteration itself.
 Signature: TypeAlias = dict[WatchSite, tuple[int, int]]
@@ -183,7 +185,9 @@ class JumpPlanner:
             if effect is None or (not kind.seen and len(kinds) > 1):
                 return None
         grows = any(effect.grows for effect in effects if effect)
-        largest = self._outlook.next_with_largest_item(self._settled, rounds * period if grows else None)
+        largest = self._outlook.next_with_largest_item(
+            self._settled, self._end_of_growth(rounds * period, grows=grows)
+        )
         for bound in (limit, largest):
             if bound is not None and bound // period < rounds:
                 rounds = bound // period
@@ -279,6 +283,17 @@ class JumpPlanner:
         recent = [iteration.changes or {} for iteration in seen[-_EVIDENCE_FOR_GROWTH:]]
         return not all(axes.items() <= changes.items() for changes in recent)
 
+    def _end_of_growth(self, distance: int, *, grows: bool) -> int | None:
+        """Return the distance if it matters how late the largest item comes. Beside a few kept labels it does not."""
+        if not grows or len(self._history) < _EVIDENCE_FOR_GROWTH:
+            return distance if grows else None
+        _, first, *_, last = self._history
+        # The batch in hand blurs what the iterations have left.
+        blur = max(abs(iteration.gain) for iteration in self._history[1:])
+        most_per_iteration = (last.end_bytes - first.end_bytes + blur) / (last.index - first.index)
+        most_bytes = most_per_iteration * (self._next + self._outlook.remaining)
+        return distance if most_bytes > _NEGLIGIBLE_SHARE * self._progress.peak_bytes else None
+
     def _first_to_run(self, kinds: Sequence[_Kind], effects: Sequence[Effect | None], window: int) -> int:
         grows = any(effect.grows for effect in effects if effect)
         has_end = window == self._outlook.remaining
@@ -295,7 +310,9 @@ class JumpPlanner:
                 distances.append(int(kind.distances[0 if has_new_sites else -1]))
             elif grows or kind.seen[-1] not in self._settled:
                 distances.append(int(kind.distances[-1]))
-        largest = self._outlook.next_with_largest_item(self._settled, min(distances) if grows else None)
+        largest = self._outlook.next_with_largest_item(
+            self._settled, self._end_of_growth(min(distances), grows=grows)
+        )
         if any(effect.is_ramp for effect in effects if effect):
             # Each has to find all that its predecessor leaves, which only a real one makes.
             distances = [max(distance - 1, 0) for distance in distances]

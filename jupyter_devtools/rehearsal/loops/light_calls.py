@@ -110,7 +110,6 @@ class LightCalls:
         self._runs: dict[int, _Run] = {}
         self._is_light = False
         self._missing: weakref.WeakSet[_Missing] = weakref.WeakSet()
-        self._peak_bytes = 0
         card.trace.subscribe(Allocated, self._read_allocation)
 
     def watching(self, is_allowed: Callable[[], bool]) -> AbstractContextManager[None]:
@@ -166,7 +165,7 @@ class LightCalls:
     def _larger_call(self, history: _History, call: _FullCall) -> _FullCall | None:
         if len(history.calls) < _FULL_CALLS[torch.is_grad_enabled()] or self._missing_bytes():
             return None
-        least_bytes = call.start_bytes - _TOLERANCE * self._peak_bytes
+        least_bytes = call.start_bytes - _TOLERANCE * self._progress.peak_bytes
         larger = [
             full
             for full in history.calls
@@ -234,9 +233,8 @@ class LightCalls:
     def _read_allocation(self, event: Allocated) -> None:
         level = self._progress.requested_bytes
         is_incomplete = self._missing and backward_node() is None
-        if is_incomplete and level + self._missing_bytes() > (1 + 2 * _TOLERANCE) * self._peak_bytes:
+        if is_incomplete and level + self._missing_bytes() > (1 + 2 * _TOLERANCE) * self._progress.peak_bytes:
             self._start_again()
-        self._peak_bytes = max(self._peak_bytes, level)
 
 
 def _first_tensor(values: Any) -> Tensor | None:

@@ -35,6 +35,7 @@ class RunProgress:
 
     Attributes:
         requested_bytes: The bytes asked for. Unlike the blocks' sizes, they repeat exactly.
+        peak_bytes: The most of those so far.
         levels: Those after each allocation, by its number.
         alive: The bytes of each allocation that is alive, by its number, oldest first.
         module_depth: How many modules are being called.
@@ -43,6 +44,7 @@ class RunProgress:
     def __init__(self, trace: CardTrace) -> None:
         self.clock = Clock(trace)
         self.requested_bytes = 0
+        self.peak_bytes = 0
         self.levels = array("q")
         self.alive: dict[int, int] = {}
         self.module_depth = 0
@@ -70,6 +72,7 @@ class RunProgress:
     def _read_allocation(self, event: Allocated) -> None:
         self.requested_bytes += event.nbytes
         self.levels.append(self.requested_bytes)
+        self.peak_bytes = max(self.peak_bytes, self.requested_bytes)
         if event.nbytes:
             self._counts["allocations"] += 1
             self.alive[event.number] = event.nbytes
