@@ -96,9 +96,10 @@ def _main_loop(records: Sequence[LoopRecord]) -> list[LoopRecord]:
     Of several such, it is the one with the most operators.
     """
     for counter in ("optimizer_steps", "backward_passes", "model_calls", "allocations"):
+        having = [record for record in records if getattr(record.work, counter)]
         # A loop over two optimizers is part of a step.
-        having = [record for record in records if getattr(record.work, counter) and record.count > 2]
-        having = having or [record for record in records if getattr(record.work, counter)]
+        long_sites = {record.site for record in having if record.count > 2}
+        having = [record for record in having if record.site in long_sites] or having
         runs: defaultdict[WatchSite, list[LoopRecord]] = defaultdict(list)
         for record in having:
             runs[record.site].append(record)

@@ -165,3 +165,9 @@ fit(40, x)
     assert report.step_count == 45 * 50
     # The rest is the tests, which have a fifth of the batches and no backward pass.
     assert report.step_count * report.step_seconds == pytest.approx(0.93 * report.total_seconds, rel=0.05)
+
+
+def test_a_last_step_with_fewer_parts_counts(notebook):
+    cell = "for parts in torch.arange(313).split(4):\n    for part in range(len(parts)):\n        train(x)\n"
+    cell += "        if part == len(parts) - 1:\n            optimizer.step()"
+    assert notebook.rehearse(SET_UP.format(depth=1) + cell).step_count == 79
