@@ -48,7 +48,7 @@ LOOPS = {
 }
 
 
-@pytest.mark.parametrize("context", [100, 1000])
+@pytest.mark.parametrize("context", [100, pytest.param(1000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", LOOPS)
 def test_few_iterations_give_the_figures_of_all(notebook, kind, context):
     before, body = LOOPS[kind]
