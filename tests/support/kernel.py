@@ -1,12 +1,22 @@
 """A real ipykernel, driven through Jupyter's protocol."""
 
 import re
+import tempfile
 from ast import literal_eval
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
-from jupyter_client.manager import start_new_kernel
+from jupyter_client.manager import KernelManager
+from traitlets.config import Config
 
 TIMEOUT = 300
+
+
+@contextmanager
+def sockets_in_files():
+    """Give a kernel's settings. Over TCP, another test may take a port before the kernel has bound it."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Config({"KernelManager": {"transport": "ipc", "ip": f"{folder}/kernel"}})
 
 
 @dataclass
@@ -39,13 +49,20 @@ class Kernel:
     """Within its `with` block, a running kernel that has loaded the extension."""
 
     def __enter__(self):
-        self.manager, self.client = start_new_kernel(startup_timeout=TIMEOUT)
-        self.run("%load_ext jupyter_devtools")
+        with ExitStack() as cleanup:
+            self.manager = KernelManager(config=cleanup.enter_context(sockets_in_files()))
+            self.manager.start_kernel()
+            cleanup.callback(self.manager.shutdown_kernel, now=True)
+            self.client = self.manager.client()
+            self.client.start_channels()
+            cleanup.callback(self.client.stop_channels)
+            self.client.wait_for_ready(timeout=TIMEOUT)
+            self.run("%load_ext jupyter_devtools")
+            self._cleanup = cleanup.pop_all()
         return self
 
     def __exit__(self, *error):
-        self.client.stop_channels()
-        self.manager.shutdown_kernel(now=True)
+        self._cleanup.close()
 
     def attempt(self, cell, interrupt_on=None, **options):
         """Run a cell, and interrupt it once it has printed `interrupt_on`."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from jupyter_devtools.hardware.names import find_tpu
 from jupyter_devtools.xla.compiler import gpu_library, tpu_library
+from tests.support.kernel import sockets_in_files
 
 TUTORIALS = sorted((Path(__file__).parents[2] / "notebooks").glob("[0-9]*.ipynb"))
 
@@ -37,15 +38,17 @@ def execute(path, **variables):
     notebook = nbformat.read(path, as_version=4)
     # A reader's kernel has none of the tests' forced devices.
     environment = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
-    client = nbclient.NotebookClient(
-        notebook,
-        timeout=600,
-        record_timing=False,
-        store_widget_state=False,
-        coalesce_streams=True,
-        resources={"metadata": {"path": path.parent}},
-    )
-    client.execute(env=environment | variables)
+    with sockets_in_files() as config:
+        client = nbclient.NotebookClient(
+            notebook,
+            config=config,
+            timeout=600,
+            record_timing=False,
+            store_widget_state=False,
+            coalesce_streams=True,
+            resources={"metadata": {"path": path.parent}},
+        )
+        client.execute(env=environment | variables)
     for cell in notebook.cells:
         if cell.cell_type == "code":
             # A progress line leaves an empty output, and only if the machine was slow enough to show it.
