@@ -5,6 +5,7 @@ from collections.abc import Callable
 from itertools import cycle, islice
 from math import prod
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -59,14 +60,26 @@ def extend(collection: Any, assign: Assign, length: int, pattern_length: int) ->
         collection.extend(stand_ins)
 
 
-def keep_stand_ins_last(queue: deque[Any]) -> None:
-    """Have a bounded queue drop its real items first. Each of those frees its own memory, and a stand-in none."""
-    if not queue or queue.maxlen is None or isinstance(queue[0], int | float | str):
-        return
-    counts = Counter(map(id, queue))
-    items = sorted(queue, key=lambda item: counts[id(item)] > 1)
-    queue.clear()
-    queue.extend(items)
+class ExtendedQueues:
+    """The bounded queues to which a jump has added stand-ins."""
+
+    def __init__(self) -> None:
+        # A deque has no hash.
+        self._by_id: WeakValueDictionary[int, deque[Any]] = WeakValueDictionary()
+
+    def add(self, collection: object) -> None:
+        if type(collection) is deque and collection.maxlen is not None:
+            self._by_id[id(collection)] = collection
+
+    def keep_stand_ins_last(self) -> None:
+        """Have each drop its real items first. Each of those frees its own memory, and a stand-in none."""
+        for queue in self._by_id.values():
+            if queue and not isinstance(queue[0], int | float | str):
+                counts = Counter(map(id, queue))
+                real = [item for item in queue if counts[id(item)] == 1]
+                stand_ins = [item for item in queue if counts[id(item)] > 1]
+                queue.clear()
+                queue.extend(real + stand_ins)
 
 
 def can_enlarge(array: Any, lengths: list[int]) -> bool:

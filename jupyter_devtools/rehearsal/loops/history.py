@@ -48,6 +48,11 @@ class Iteration:
     drew_random: bool
     staged: WatchSite | None
 
+    @property
+    def passing_bytes(self) -> int:
+        """By how many bytes its peak lay above its end."""
+        return self.rise - self.gain
+
 
 @dataclass
 class Effect:

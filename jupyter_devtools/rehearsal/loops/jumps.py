@@ -17,8 +17,9 @@ import numpy as np
 from jupyter_devtools.rehearsal.loops.forecasts import Forecast, Outcomes
 from jupyter_devtools.rehearsal.loops.history import Effect, Iteration, axes_that_shrank, effect_of
 from jupyter_devtools.rehearsal.loops.outlook import Outlook
-from jupyter_devtools.rehearsal.loops.progress import RunProgress
+from jupyter_devtools.rehearsal.loops.progress import RunProgress, WorkDone
 from jupyter_devtools.rehearsal.loops.sites import WatchSite
+from jupyter_devtools.rehearsal.loops.state import Key, Snapshot
 
 # No more iterations than this are looked at one by one.
 _LONGEST_WINDOW = 2**19
@@ -26,6 +27,10 @@ _FURTHEST = 2**50
 # Where sizes may be random or hidden, so many iterations of the usual kind have to be alike.
 _EVIDENCE_FOR_HIDDEN_SIZES = 16
 _EVIDENCE_FOR_GROWTH = 5
+# A branch of chance needs so many iterations before their peaks say anything.
+_EVIDENCE_FOR_BRANCH = 5
+# A test that is made this often in one iteration lies in an inner loop.
+_TESTS_OF_INNER_LOOP = 16
 # In bytes for each iteration. A few kept losses take no more.
 NEGLIGIBLE_GROWTH = 64
 # Of the peak, for all iterations together.
@@ -60,6 +65,22 @@ class Jump(NamedTuple):
     @property
     def kept_bytes(self) -> int:
         return sum(count * sum(effect.kept.values()) for effect, count in self.counts)
+
+    @property
+    def total_changes(self) -> Snapshot:
+        """By how much its iterations together change each number, length and axis."""
+        totals: defaultdict[Key, float] = defaultdict(int)
+        for effect, count in self.counts:
+            for key, change in effect.changes.items():
+                totals[key] += count * change
+        return {key: total for key, total in totals.items() if total}
+
+    def work_after(self, work: WorkDone) -> WorkDone:
+        """Add the work of its iterations to that before it."""
+        for effect, count in self.counts:
+            pairs = zip(work, effect.example.work, strict=True)
+            work = WorkDone(*(done + count * more for done, more in pairs))
+        return work
 
 
 @dataclass
@@ -269,9 +290,7 @@ class JumpPlanner:
     def _has_chance_within(self, seen: Sequence[Iteration]) -> bool:
         """An inner loop takes a random branch more or less often in each run, so no two of these are the same."""
         last = seen[-1].observations if seen else {}
-        return any(
-            last[site].count >= _EVIDENCE_FOR_HIDDEN_SIZES for site in self._chance_tests if site in last
-        )
+        return any(last[site].count >= _TESTS_OF_INNER_LOOP for site in self._chance_tests if site in last)
 
     def _follows_items(self, effect: Effect, seen: Sequence[Iteration]) -> bool:
         """Tell whether an array may have grown only since the items happened to, by the same amount twice."""
@@ -329,9 +348,9 @@ def _has_enough_alike(seen: Sequence[Iteration], is_uneven: bool, chance_tests: 
     peaks = defaultdict(list)
     for iteration in seen[1:]:
         # What an iteration sets up for good, such as a workspace, is no part of the others' peaks.
-        peaks[_course_taken(iteration, chance_tests)].append(iteration.rise - iteration.gain)
+        peaks[_course_taken(iteration, chance_tests)].append(iteration.passing_bytes)
     return all(
-        max(rises) == median_low(rises) or len(rises) < _EVIDENCE_FOR_GROWTH for rises in peaks.values()
+        max(rises) == median_low(rises) or len(rises) < _EVIDENCE_FOR_BRANCH for rises in peaks.values()
     )
 
 

@@ -1,7 +1,9 @@
 """Check a jump where it lands. If things are not as was foreseen there, the rehearsal has to start again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NoReturn, Protocol
+
+import numpy as np
 
 from jupyter_devtools.rehearsal.loops.forecasts import Forecast
 from jupyter_devtools.rehearsal.loops.history import Iteration
@@ -12,6 +14,9 @@ from jupyter_devtools.rehearsal.loops.state import Snapshot
 
 _LEAST_SHARE_OF_GROWTH = 0.98
 _LEAST_SHARE_OF_TREND = 0.25
+# The size of an item, such as a text's length, only roughly tells what it takes.
+_UNEXPLAINED_FACTOR = 2
+_NOTABLE_SHARE_OF_PEAK = 0.01
 
 
 class StartAgain(Protocol):
@@ -82,6 +87,26 @@ class LandingCheck:
         self._least_rise = 0
         self._least_end_bytes = 0
         self._least_lengths = {}
+
+    def check_sizes(self, history: Sequence[Iteration], outlook: Outlook, peak_bytes: int) -> None:
+        """Among uneven items only the largest run. That is not enough if an item takes more for coming later."""
+        indices = np.array([iteration.index for iteration in history], np.int64)
+        tables = [source.sizes_at(indices) for source in outlook.sources if source.sizes is not None]
+        if not tables or outlook.hides_sizes:
+            return
+        sizes = np.maximum(np.hstack(tables), 1)
+        last = history[-1]
+        # Leave out what the iteration before it has left, and what it keeps.
+        least_bytes = min(last.rise, last.passing_bytes) - _NOTABLE_SHARE_OF_PEAK * peak_bytes
+        for earlier, earlier_sizes in zip(history[:-1], sizes, strict=False):
+            if earlier.work != last.work or len(earlier.numbers) != len(last.numbers) or last.staged:
+                continue
+            # Attention takes the square of a length, and results that have been collected may be copied.
+            factor = max((sizes[-1] / earlier_sizes).max(), 1) ** 2
+            collected_bytes = max(last.end_bytes - earlier.end_bytes, 0)
+            explained_bytes = factor * max(earlier.rise, earlier.passing_bytes) + collected_bytes
+            if least_bytes > _UNEXPLAINED_FACTOR * explained_bytes:
+                self._start_again()
 
     def check_at_end(self) -> None:
         """A loop that is left before it has caught up would hand on too little."""

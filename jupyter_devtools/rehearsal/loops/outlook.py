@@ -23,7 +23,7 @@ from jupyter_devtools.rehearsal.loops.forecasts import (
 from jupyter_devtools.rehearsal.loops.history import Iteration
 from jupyter_devtools.rehearsal.loops.item_sizes import SizeTable, UnlikeItemsError
 from jupyter_devtools.rehearsal.loops.lookups import LongCollection, Unskippable
-from jupyter_devtools.rehearsal.loops.observations import Observation
+from jupyter_devtools.rehearsal.loops.observations import Observation, Observations
 from jupyter_devtools.rehearsal.loops.sites import SiteKind, WatchSite
 
 # Items of up to this many different sizes all run. Of more, the largest in each respect do.
@@ -224,6 +224,25 @@ class Outlook:
         self.sources.append(
             ItemSource(site, start, count, min(length, len(sizes)), sizes, may_start_again=False)
         )
+
+    def move_readers(self, count: int) -> None:
+        """Pass over the items of so many iterations."""
+        for source in self.sources:
+            if source.cursor is not None:
+                position = int(source.start.at(np.array([self.next_index + count]))[0])
+                source.cursor.position = (position - 1) % source.length + 1
+        for stream, stride in self.streams:
+            stream.skip(count * stride)
+
+    def note_second_evaluations(self, observations: Observations) -> None:
+        """The loop around this one reads from a site's first two evaluations how its numbers go on."""
+        index = np.array([self.next_index])
+        for site, forecast in self.forecasts.items():
+            seen = observations.get(site)
+            if seen is not None and seen.second is None:
+                seen.second = seen.first._replace(
+                    value=forecast.value.at(index)[0], other=forecast.other.at(index)[0]
+                )
 
     def agreeing(self, iterations: Sequence[Iteration]) -> list[Iteration]:
         """Keep the iterations whose tests came out as their forecasts now say."""

@@ -1,12 +1,9 @@
 """One run of one loop: record each iteration as it ends, and skip those that would show nothing new."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, Self
-
-import numpy as np
 
 from jupyter_devtools.rehearsal.loops.cursors import ENDLESS, cursor_over
 from jupyter_devtools.rehearsal.loops.draws import Extreme, random_state
@@ -20,11 +17,10 @@ from jupyter_devtools.rehearsal.loops.landing import LandingCheck
 from jupyter_devtools.rehearsal.loops.loop_time import LoopTime
 from jupyter_devtools.rehearsal.loops.observations import Observations, add_observations
 from jupyter_devtools.rehearsal.loops.outlook import Outlook
-from jupyter_devtools.rehearsal.loops.progress import WorkDone
 from jupyter_devtools.rehearsal.loops.results import LoopRecord
 from jupyter_devtools.rehearsal.loops.scattered import ScatteredLookups
 from jupyter_devtools.rehearsal.loops.sites import WatchSite
-from jupyter_devtools.rehearsal.loops.state import NUMBER, Key, LoopState, Snapshot
+from jupyter_devtools.rehearsal.loops.state import NUMBER, LoopState, Snapshot
 
 if TYPE_CHECKING:
     from jupyter_devtools.rehearsal.loops.watched_run import WatchedRun
@@ -112,15 +108,15 @@ class RunningLoop:
             self._landing.check_at_end()
         self._run.leave(self)
         self._run.uncertainty.staged = self._staged_outside
-        if self._parent is not None:
-            add_observations(self._parent.observations, self.observations)
-            self._parent.has_uneven_items |= self.has_uneven_items
+        self._tell_parent()
         if self._knowledge is not None and self._knowledge.effects:
             self._run.knowledge[self._site] = self._knowledge
-        if self._is_active:
+        work = self._progress.work().since(self._work_at_start)
+        # A loop that is left in its first iteration has not become active, but may have made a step.
+        if self._is_active or work.optimizer_steps:
             self._time.replace_staged(self._history, self._record, self._run.results)
             self._record.count = self._index
-            self._record.work = self._progress.work().since(self._work_at_start)
+            self._record.work = work
             self._record.launches = range(self._launch_at_start, self._progress.clock.position)
             self._record.numbers = range(self._number_at_start, len(self._progress.levels))
             self._record.outer_sites = [loop.site for loop in self._run.loops]
@@ -259,15 +255,19 @@ class RunningLoop:
             self._run.start_again(queue, only_growth=True)
         self._record.add(iteration, self._run.uncertainty.last_choice)
         self._run.uncertainty.last_choice = None
-        if self._parent is not None:
-            add_observations(self._parent.observations, self.observations)
-            self._parent.has_uneven_items |= self.has_uneven_items
+        self._tell_parent()
         self.observations = {}
         self.has_uneven_items = False
         self._run.refresh()
         if self._index > self._resume_at:
             self._history = [*self._history[1 - _MAX_HISTORY :], iteration]
         self._since_jump += 1
+
+    def _tell_parent(self) -> None:
+        """What happens in this loop is part of an iteration of the one around it."""
+        if self._parent is not None:
+            add_observations(self._parent.observations, self.observations)
+            self._parent.has_uneven_items |= self.has_uneven_items
 
     def _is_planning(self) -> bool:
         if not self._may_skip or not self._history:
@@ -291,6 +291,8 @@ class RunningLoop:
             outlook = self._outlook()
         except (TooEarlyError, UnlikeItemsError):
             outlook = None
+        if outlook is not None and self._record.skipped:
+            self._landing.check_sizes(self._history, outlook, self._progress.peak_bytes)
         if outlook is not None and self._is_short(outlook):
             self._snapshot = None
             return True
@@ -355,7 +357,7 @@ class RunningLoop:
             self._knowledge.effects += planner.known
         if not jump.length:
             return jump
-        rates = {key: total / jump.length for key, total in _total_changes(jump).items() if total}
+        rates = {key: total / jump.length for key, total in jump.total_changes.items()}
         if self._earlier is not None and not rates.keys() <= (self._snapshot or {}).keys():
             # What the last run has counted in is not there in this one.
             self._earlier = None
@@ -390,31 +392,20 @@ class RunningLoop:
         """Leave all as the skipped iterations would have."""
         assert self._state is not None
         assert self._snapshot is not None
-        work = self._progress.work()
         bytes_before = self._progress.requested_bytes
-        for source in outlook.sources:
-            if source.cursor is not None:
-                position = int(source.start.at(np.array([outlook.next_index + jump.length]))[0])
-                source.cursor.position = (position - 1) % source.length + 1
-        for stream, stride in outlook.streams:
-            stream.skip(jump.length * stride)
-
-        totals = {
-            key: total for key, total in _total_changes(jump).items() if key in self._snapshot and total
-        }
+        outlook.move_readers(jump.length)
+        totals = {key: total for key, total in jump.total_changes.items() if key in self._snapshot}
+        work = jump.work_after(self._progress.work())
         targets = {key: self._snapshot[key] + total for key, total in totals.items()}
         rates = {key: max(effect.changes.get(key, 0) for effect, _ in jump.counts) for key in totals}
-        self._landing.expect_lengths(self._state.move_to(targets, rates, self._run.memory))
+        self._landing.expect_lengths(self._state.move_to(targets, rates, self._run.memory, self._run.queues))
         self._snapshot |= targets
         if self._parent is not None:
-            _note_second_evaluations(self._parent.observations, outlook)
+            outlook.note_second_evaluations(self._parent.observations)
         for effect, count in jump.counts:
             if effect.kept:
                 newest = self._progress.survivors(effect.example.numbers)
                 self._run.kept.repeat(Origin(self._site, effect.kept, newest), count)
-            work = WorkDone(
-                *(done + count * more for done, more in zip(work, effect.example.work, strict=True))
-            )
             if self._parent is not None:
                 add_observations(self._parent.observations, effect.example.observations, count)
         self._progress.set_work(work)
@@ -426,22 +417,3 @@ class RunningLoop:
         self._index += jump.length
         self._since_jump = 0
         self._record.note_jump(jump)
-
-
-def _note_second_evaluations(observations: Observations, outlook: Outlook) -> None:
-    """The loop around this one reads from a site's first two evaluations how its numbers go on."""
-    index = np.array([outlook.next_index])
-    for site, forecast in outlook.forecasts.items():
-        seen = observations.get(site)
-        if seen is not None and seen.second is None:
-            seen.second = seen.first._replace(
-                value=forecast.value.at(index)[0], other=forecast.other.at(index)[0]
-            )
-
-
-def _total_changes(jump: Jump) -> dict[Key, float]:
-    totals: defaultdict[Key, float] = defaultdict(int)
-    for effect, count in jump.counts:
-        for key, change in effect.changes.items():
-            totals[key] += count * change
-    return totals

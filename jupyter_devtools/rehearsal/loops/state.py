@@ -25,11 +25,11 @@ from jupyter_devtools.rehearsal.cuda.values.recipes import value_of
 from jupyter_devtools.rehearsal.loops.cursors import ENDLESS
 from jupyter_devtools.rehearsal.loops.enlarging import (
     Assign,
+    ExtendedQueues,
     can_enlarge,
     can_extend,
     enlarge,
     extend,
-    keep_stand_ins_last,
     shape_of,
 )
 from jupyter_devtools.rehearsal.loops.frameworks.frames import assign_local
@@ -105,7 +105,11 @@ class LoopState:
         return min(limits, default=ENDLESS)
 
     def move_to(
-        self, targets: Mapping[Key, float], rates: Mapping[Key, float], memory: CardMemory
+        self,
+        targets: Mapping[Key, float],
+        rates: Mapping[Key, float],
+        memory: CardMemory,
+        queues: ExtendedQueues,
     ) -> Snapshot:
         """Give numbers, lengths and axes new values. `rates` tell how many of a list's last items to repeat.
 
@@ -114,9 +118,8 @@ class LoopState:
         """
         paths = {path for _, path in targets}
         left_paths = set()
-        reached = [found for found in self._walk() if found.path in paths or type(found.value) is deque]
-        for found in reached:
-            path, value, assign = found
+        reached = [found for found in self._walk() if found.path in paths]
+        for path, value, assign in reached:
             if (NUMBER, path) in targets and isinstance(value, torch.Tensor):
                 with torch.inference_mode(value.is_inference()):
                     value.fill_(targets[NUMBER, path])
@@ -126,6 +129,7 @@ class LoopState:
                     assign(_like(value, targets[NUMBER, path]))
             elif (LENGTH, path) in targets:
                 extend(value, assign, int(targets[LENGTH, path]), max(int(rates[LENGTH, path]), 1))
+                queues.add(value)
             elif isinstance(value, torch.Tensor | np.ndarray):
                 lengths = [
                     int(targets.get((axis, path), length)) for axis, length in enumerate(shape_of(value))
@@ -134,8 +138,7 @@ class LoopState:
                     enlarge(value, assign, lengths, memory)
                 else:
                     left_paths.add(path)
-            if type(value) is deque:
-                keep_stand_ins_last(value)
+        queues.keep_stand_ins_last()
         return {key: target for key, target in targets.items() if key[1] in left_paths}
 
     def _walk(self) -> Iterator[ReachedValue]:

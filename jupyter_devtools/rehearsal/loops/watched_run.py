@@ -15,6 +15,7 @@ from jupyter_devtools.rehearsal.cuda.notes import ValueAssumed
 from jupyter_devtools.rehearsal.cuda.trace import Noted
 from jupyter_devtools.rehearsal.libraries.exits import early_exits
 from jupyter_devtools.rehearsal.loops.cursors import Cursor
+from jupyter_devtools.rehearsal.loops.enlarging import ExtendedQueues
 from jupyter_devtools.rehearsal.loops.garbage import GarbageCollection
 from jupyter_devtools.rehearsal.loops.history import Iteration
 from jupyter_devtools.rehearsal.loops.jumps import LoopKnowledge
@@ -50,6 +51,7 @@ class WatchedRun:
         self._abort = abort
         self.progress = RunProgress(card.trace)
         self.kept = KeptMemory(card.trace, card.memory)
+        self.queues = ExtendedQueues()
         self.light_calls = LightCalls(card, self.progress, self._start_without_light_calls)
         self.results = LoopResults(card.trace, card.users_line)
         self.uncertainty = Uncertainty(takes_most=not script.assumes_least)

@@ -112,11 +112,16 @@ class Clock:
         for stretch, share in zip(stretches, shares, strict=True):
             counts[stretch.start : stretch.stop] += share
         once = counts[self._only_once]
-        for position, stretch, times in reversed(self._repeats):
-            if counts[position]:
-                counts[stretch.start : stretch.stop] += times * counts[position]
+        self._add_repeats(counts, start=0)
         counts[self._only_once] = once
         return counts
+
+    def _add_repeats(self, counts: NDArray[np.float64], start: int) -> None:
+        """Add what the jumps repeat to the counts of the log's entries from `start` on."""
+        first = bisect_left(self._repeats, start, key=attrgetter("position"))
+        for position, stretch, times in reversed(self._repeats[first:]):
+            if stretch.start >= start and counts[position - start]:
+                counts[stretch.start - start : stretch.stop - start] += times * counts[position - start]
 
     def _read_launch(self, launch: KernelLaunched) -> None:
         site = launch.site
@@ -148,10 +153,7 @@ class Clock:
         if not self._repeats or self._repeats[-1].position < start:
             return
         counts = np.ones(self.position - start)
-        first_repeat = bisect_left(self._repeats, start, key=attrgetter("position"))
-        for position, stretch, times in reversed(self._repeats[first_repeat:]):
-            if stretch.start >= start:
-                counts[stretch.start - start : stretch.stop - start] += times * counts[position - start]
+        self._add_repeats(counts, start)
         for launch in self._forward[bisect_left(self._forward, start, key=attrgetter("position")) :]:
             launch.copies *= float(counts[launch.position - start])
 

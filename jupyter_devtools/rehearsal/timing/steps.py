@@ -53,9 +53,9 @@ class StepCounter:
         iterations = sum(run.count for run in runs)
         # Where the optimizer steps only now and then, the iterations in between accumulate for it.
         optimizer_steps = sum(run.work.optimizer_steps for run in runs)
-        goes_by_optimizer = optimizer_steps > 0 and (
-            optimizer_steps < iterations or len(self._optimizers) == 1
-        )
+        # Of several optimizers, a run's first step may have been counted with another's before the loop.
+        accumulates = optimizer_steps < iterations - len(runs)
+        goes_by_optimizer = optimizer_steps > 0 and (accumulates or len(self._optimizers) == 1)
         steps = [run.work.optimizer_steps if goes_by_optimizer else run.count for run in runs]
         stretches = [run.launches for run in runs]
         # A loop around it may have skipped whole runs.

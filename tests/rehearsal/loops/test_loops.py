@@ -159,3 +159,21 @@ def test_results_that_are_joined_from_uneven_batches(notebook):
     )
     assert report.printed == "16000\n"
     assert report.loops[0].iterations_run < 100
+
+
+def test_an_uneven_batch_that_takes_more_for_coming_later(notebook):
+    report = notebook.rehearse(
+        "lengths = [10 + index * 37 % 90 for index in range(300)]\nlengths[100], lengths[280] = 400, 380\n"
+        "for step, x in enumerate([torch.ones(length, 1, 128) for length in lengths], start=1):\n"
+        "    (x.cuda() * torch.ones(step, 128, device='cuda')).sum()"
+    )
+    assert report.peak_bytes == pytest.approx(380 * 281 * 512, rel=0.03)
+
+
+def test_a_jump_leaves_the_order_of_a_full_queue(notebook):
+    report = notebook.rehearse(
+        "from collections import deque\nsame = [0]\nframes = deque([same, same, [1]], maxlen=3)\n"
+        "for step in range(1000):\n    torch.ones(8, device='cuda')\nprint(list(frames))"
+    )
+    assert report.loops[0].iterations_run < 20
+    assert report.printed.strip() == "[[0], [0], [1]]"

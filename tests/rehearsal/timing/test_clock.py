@@ -167,6 +167,18 @@ fit(40, x)
     assert report.step_count * report.step_seconds == pytest.approx(0.93 * report.total_seconds, rel=0.05)
 
 
+def test_a_step_counts_in_a_loop_that_is_left_at_once(notebook):
+    cell = "for parts in torch.arange(313).split(4):\n    for part in range(4):\n        train(x)\n"
+    cell += "        if part == len(parts) - 1:\n            optimizer.step()\n            break"
+    assert notebook.rehearse(SET_UP.format(depth=1) + cell).step_count == 79
+
+
+def test_two_optimizers_after_another_has_stepped(notebook):
+    cell = "first, second = (torch.optim.SGD(model.parameters()) for _ in range(2))\noptimizer.step()\n"
+    cell += "for step in range(200):\n    train(x)\n    first.step()\n    second.step()"
+    assert notebook.rehearse(SET_UP.format(depth=1) + cell).step_count == 200
+
+
 def test_a_last_step_with_fewer_parts_counts(notebook):
     cell = "for parts in torch.arange(313).split(4):\n    for part in range(len(parts)):\n        train(x)\n"
     cell += "        if part == len(parts) - 1:\n            optimizer.step()"
