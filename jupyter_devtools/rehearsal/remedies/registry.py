@@ -20,7 +20,10 @@ from jupyter_devtools.rehearsal.remedies import (
     smaller_batch,
 )
 from jupyter_devtools.rehearsal.remedies.context import Proposal, RemedyContext
+from jupyter_devtools.rehearsal.remedies.sharded_uses import unsafe_use
+from jupyter_devtools.rehearsal.remedies.sharding_safety import why_not_safe
 from jupyter_devtools.rehearsal.remedies.step import TrainingStep
+from jupyter_devtools.rehearsal.script import Script
 
 # A remedy that changes the model is only tried for a role that has this much of the peak.
 _LARGE_SHARE = 0.15
@@ -41,6 +44,9 @@ class RemedyRule:
         difference: How the edited code differs, for the end of the title.
         changes_training: Whether it trains another model. Those are tried only if the others are not enough.
         needs: What the code has to have for it, for a reader who misses it.
+        explain_error: Is given an edited script that has failed, and the step before. It may name the cause.
+        why_withhold: Is given an edited script that has run, its rehearsal, and the step before. With a reason, the
+            report gives the figures but not the edit.
     """
 
     kind: str
@@ -51,6 +57,8 @@ class RemedyRule:
     difference: str = ""
     changes_training: bool = False
     needs: str = ""
+    explain_error: Callable[[Script, TrainingStep], str] = lambda script, step: ""
+    why_withhold: Callable[[Script, RehearsalOutcome, TrainingStep], str] = lambda script, outcome, step: ""
 
 
 def _in_optimizer(outcome: RehearsalOutcome) -> bool:
@@ -152,4 +160,6 @@ RULES = (
     ),
 )
 # It takes other cards than were asked about, so it is searched for apart from the rest.
-SHARDING = RemedyRule("sharding", sharding.edit, name="sharding")
+SHARDING = RemedyRule(
+    "sharding", sharding.edit, name="sharding", explain_error=unsafe_use, why_withhold=why_not_safe
+)

@@ -8,6 +8,7 @@ from jupyter_devtools.frameworks.introspection import Place
 from jupyter_devtools.rehearsal.libraries.calls import NotedCall
 from jupyter_devtools.rehearsal.libraries.interface import ModelSwitches
 from jupyter_devtools.source.cells import UsersCode
+from jupyter_devtools.source.location import Source
 
 # The file and line of each of the user's frames, outermost first. The first is in the script's entry.
 Stack: TypeAlias = tuple[Place, ...]
@@ -104,6 +105,8 @@ class TrainingStep:
     calls: tuple[NotedCall, ...] = ()
     # The variables that hold a result with its graph when the entry ends.
     graph_holders: tuple[str, ...] = ()
+    # Only for a script that the remedy has sharded.
+    saves_shards_at: Source | None = None
 
     # The rest tells whether and how the batch can be split.
     # The length of the first input. By each place of `forward`, the variables that are that long, each with whether

@@ -20,8 +20,8 @@ from jupyter_devtools.rehearsal.loops.recompiling import definition_of
 from jupyter_devtools.rehearsal.remedies.frameworks.losses import ignores_targets
 from jupyter_devtools.rehearsal.remedies.models import describe_model, lists_to_shard, parameter_count
 from jupyter_devtools.rehearsal.remedies.operator_log import OperatorLog
+from jupyter_devtools.rehearsal.remedies.shard_watch import ShardWatch
 from jupyter_devtools.rehearsal.remedies.side_effects import SideEffectWatch
-from jupyter_devtools.rehearsal.remedies.stale_weights import ReplacedWeights
 from jupyter_devtools.rehearsal.remedies.step import (
     FrameVariable,
     LoggedTensor,
@@ -55,7 +55,7 @@ class StepRecorder:
         # `remedy.apply(f)` gives one function, so the remedies for a call have to stay inside that.
         self._may_edit_earlier_code = script.kind != "call"
         # Only the remedy that shards sets the number of cards.
-        self._replaced_weights = None if script.world_size is None else ReplacedWeights(card)
+        self._shards = None if script.world_size is None else ShardWatch(card)
         self._log = OperatorLog()
         self._is_evaluating = False
         self._peak_bytes = 0
@@ -81,6 +81,8 @@ class StepRecorder:
         """Return a cell's step, once all cells have run."""
         self._note_graph_holders()
         step = self._steps.get(file) or TrainingStep()
+        if self._shards is not None:
+            step.saves_shards_at = self._shards.saved_at
         calls = {(call.kind, call.file, call.end): call for call in reversed(noted_calls)}
         step.calls = tuple(reversed(calls.values()))
         for call in step.calls:
@@ -214,7 +216,7 @@ class StepRecorder:
             has_shards = all(
                 is_wrapper(type(weight)) for group in optimizer.param_groups for weight in group["params"]
             )
-            has_stale_weights = self._replaced_weights is not None and self._replaced_weights.are_held()
+            has_stale_weights = self._shards is not None and self._shards.holds_old_weights()
             self.step.optimizer = SteppedOptimizer(
                 type(optimizer).__name__,
                 variables,

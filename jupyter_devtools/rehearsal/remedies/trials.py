@@ -16,7 +16,6 @@ from jupyter_devtools.rehearsal.remedies.context import Proposal, RemedyContext
 from jupyter_devtools.rehearsal.remedies.editor import NoPlaceError
 from jupyter_devtools.rehearsal.remedies.registry import RULES, SHARDING, RemedyRule
 from jupyter_devtools.rehearsal.remedies.separability import NotSeparableError
-from jupyter_devtools.rehearsal.remedies.sharding_safety import hazard_in_text, why_not_safe
 from jupyter_devtools.rehearsal.remedies.step import TrainingStep
 from jupyter_devtools.rehearsal.script import Script
 from jupyter_devtools.source.edits import EditableCode
@@ -216,14 +215,7 @@ class RemedyTrials:
         except TimeoutError:
             objection = "--time-limit was reached"
         except Exception as error:  # The edit does not suit this code, so it is not offered.
-            cause = shorten(f"{type(error).__name__}: {error}", _MAX_ERROR_CHARACTERS, placeholder=" …")
-            lines = re.findall(
-                r"(?m)^  (?:cell \d+|\S+), line \d+: (.+)$", "\n".join(getattr(error, "__notes__", ()))
-            )
-            where = f"`{lines[0]}`" if lines else "it"
-            objection = f"once edited, {where} raised {cause.rstrip('.')}"
-            if rule is SHARDING:
-                objection = hazard_in_text(proposal.script, start.outcome.step) or objection
+            objection = rule.explain_error(proposal.script, start.outcome.step) or _what_was_raised(error)
         else:
             try:
                 title = self._checked_title(rule, proposal, outcome)
@@ -233,10 +225,7 @@ class RemedyTrials:
                     proposal.script,
                     outcome,
                     start.changes_training or rule.changes_training or proposal.changes_training,
-                    start.withheld_for
-                    or (
-                        why_not_safe(proposal.script, outcome, start.outcome.step) if rule is SHARDING else ""
-                    ),
+                    start.withheld_for or rule.why_withhold(proposal.script, outcome, start.outcome.step),
                 )
             except NotSeparableError as error:
                 objection = str(error)
@@ -251,6 +240,14 @@ class RemedyTrials:
             raise NotSeparableError(f"its rehearsal did not see {outcome.report.unseen[0].what}")
         differences = [*filter(None, [rule.difference]), *proposal.check(outcome.step)]
         return f"{proposal.title} ({'; '.join(differences)})" if differences else proposal.title
+
+
+def _what_was_raised(error: Exception) -> str:
+    cause = shorten(f"{type(error).__name__}: {error}", _MAX_ERROR_CHARACTERS, placeholder=" …")
+    notes = "\n".join(getattr(error, "__notes__", ()))
+    lines = re.findall(r"(?m)^  (?:cell \d+|\S+), line \d+: (.+)$", notes)
+    where = f"`{lines[0]}`" if lines else "it"
+    return f"once edited, {where} raised {cause.rstrip('.')}"
 
 
 def _helps(run: EditedRun, before: EditedRun) -> bool:

@@ -107,6 +107,13 @@ def test_the_fewest_cards_that_fit(notebook):
             "only one rank's shards",
         ),
         ("print(f'{torch.stack([p.norm() for p in model.parameters()]).norm():.3f}')", "DTensor.__format__"),
+        ("pass\nif False: wandb.watch(model)", "is not known to work"),
+        ("torch.save(dict(model.named_parameters()), 'named.pt')", "only one rank's shards"),
+        (
+            "pass\nwith torch.no_grad():\n    for _ in range(50):\n"
+            "        if model(rows.to(device)).sum().item() > 2:\n            break",
+            "may come out differently on the ranks",
+        ),
         ("model.module(rows.to(device))", "do not all call or save the model equally often"),
     ],
 )
@@ -150,7 +157,8 @@ def test_no_edit_that_would_train_something_else(notebook, set_up, words):
 
 
 def test_weights_may_be_loaded_before_they_are_sharded(notebook):
-    cell = f"{MODEL}if False: model.load_state_dict({{}})\n{WRAP}{OPTIMIZER}{TRAIN}"
+    resume = "def resume(model):\n    if False: model.load_state_dict({})\nresume(model)\n"
+    cell = MODEL + resume + WRAP + OPTIMIZER + TRAIN
     assert rehearsed(notebook, cell, "--on t4:2 --capacity 280MiB").best_trial.kinds == ("sharding",)
 
 
