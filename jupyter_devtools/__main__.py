@@ -1,6 +1,7 @@
 """`python -m jupyter_devtools`: rehearsals, the doctor, and the installers of the compilers for `%program --on`."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -9,8 +10,9 @@ from typing import NamedTuple
 from jupyter_devtools.errors import DevtoolsError
 from jupyter_devtools.hardware.table import Platform
 
-# As a shell reports a program that Ctrl+C has ended.
+# As a shell reports a program that Ctrl+C or a closed pipe has ended.
 _INTERRUPTED_STATUS = 130
+_BROKEN_PIPE_STATUS = 141
 
 
 class _Command(NamedTuple):
@@ -70,6 +72,10 @@ def main() -> None:
         parser.parse_args(sys.argv[1:] or ["--help"]).run()
     except DevtoolsError as error:
         sys.exit(str(error))
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would flush once more at its exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(_BROKEN_PIPE_STATUS)
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED_STATUS)
 

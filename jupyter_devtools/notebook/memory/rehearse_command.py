@@ -37,7 +37,7 @@ def run_rehearse_command(words: list[str]) -> int:
         if options.json:
             print(json.dumps({"fits": None, "error": message}))
         return _ExitStatus.ERROR
-    print(json.dumps(as_json(result), indent=2) if options.json else result)
+    print(json.dumps(as_json(result), indent=2) if options.json else result, flush=True)
     return _status_of(result)
 
 

@@ -86,6 +86,8 @@ class TrainingStep:
     has_gradients: bool = False
     has_backward: bool = False
     backward: Stack = ()
+    # Where the trained model was first called after `eval()`, but with gradients on.
+    evaluation_with_gradients: Stack = ()
     uses_autocast: bool = False
     # Whether the peak came after a call of a model without gradients.
     peaks_in_evaluation: bool = False

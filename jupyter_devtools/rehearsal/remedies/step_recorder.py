@@ -47,6 +47,7 @@ class StepRecorder:
         self._memory = card.memory
         self._is_split = script.is_split
         self._models: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+        self._trained_models: weakref.WeakSet[nn.Module] = weakref.WeakSet()
         self._side_effects: SideEffectWatch | None = None
         self.step = TrainingStep()
         self._steps: dict[str, TrainingStep] = {}
@@ -58,6 +59,7 @@ class StepRecorder:
         self._shards = None if script.world_size is None else ShardWatch(card)
         self._log = OperatorLog()
         self._is_evaluating = False
+        self._is_within_step = False
         self._peak_bytes = 0
         self._code_by_file: dict[str, UsersCode | None] = {code.file: code for code in script.code}
         trace.subscribe(ModuleCalled, self._read_call)
@@ -123,6 +125,7 @@ class StepRecorder:
         if event.is_model:
             self._models.add(event.module)
             self._is_evaluating = not torch.is_grad_enabled()
+            self._read_mode(event)
         if self.step.has_backward:
             return
         if event.is_model:
@@ -131,6 +134,20 @@ class StepRecorder:
         length = _sequence_length(event)
         if length is not None:
             self.step.sequence_lengths.add(length)
+
+    def _read_mode(self, call: ModuleCalled) -> None:
+        """Note an evaluation with gradients. A call within a step, or on another's result, may be part of the loss."""
+        step = self.step
+        if not torch.is_grad_enabled() or step.evaluation_with_gradients:
+            return
+        if call.module.training:
+            self._trained_models.add(call.module)
+            self._is_within_step = True
+            return
+        tensors = [value for value in (*call.args, *call.kwargs.values()) if isinstance(value, torch.Tensor)]
+        is_part_of_loss = self._is_within_step or any(tensor.requires_grad for tensor in tensors)
+        if step.has_backward and call.module in self._trained_models and not is_part_of_loss:
+            step.evaluation_with_gradients = tuple(map(place_of, self._editable_frames()))
 
     def _read_model_call(self, event: ModuleCalled) -> None:
         has_gradients = torch.is_grad_enabled()
@@ -173,6 +190,7 @@ class StepRecorder:
     def _read_backward(self, event: BackwardStarted) -> None:
         step = self.step
         self._is_evaluating = False
+        self._is_within_step = False
         step.ignores_targets = step.ignores_targets or ignores_targets(event.loss)
         if self._side_effects is not None:
             step.side_effects = self._side_effects.result(self._editable_frames()[-1])

@@ -62,6 +62,26 @@ def test_no_grad_where_nothing_is_trained(notebook):
     assert notebook.run(report.best_trial.code).peak_bytes == report.best_trial.peak_bytes
 
 
+def test_no_grad_for_an_evaluation_that_lacks_it(notebook):
+    notebook.run(
+        "def evaluate(model):\n    model.eval()\n    total = 0\n    for _ in range(40):\n"
+        "        total += model(torch.ones(2048, 512, device='cuda')).mean()\n    return total.item()"
+    )
+    cell = f"{MODEL}for epoch in range(9):\n    model.train()\n"
+    cell += "    model(torch.ones(64, 512, device='cuda')).sum().backward()\n    evaluate(model)"
+    trial = notebook.rehearse(cell, "--on t4 --capacity 700MiB").best_trial
+    assert (trial.kinds, trial.fits) == (("no-grad",), True)
+    assert "    with torch.no_grad():\n        for _ in range(40):" in trial.edits[0].after
+
+
+def test_no_edit_turns_off_the_gradients_of_an_attack(notebook):
+    cell = f"{MODEL}model(torch.ones(64, 512, device='cuda')).sum().backward()\nmodel.eval()\n"
+    cell += "for _ in range(9):\n    model(torch.ones(8192, 512, device='cuda')).sum().backward()"
+    report = notebook.rehearse(cell, "--on t4 --capacity 700MiB")
+    assert report.fits is False
+    assert not any("no-grad" in trial.kinds for trial in report.trials)
+
+
 def test_a_leaner_step_for_a_function(notebook):
     from jupyter_devtools.rehearsal.api import predict_memory
 
@@ -92,6 +112,7 @@ def test_expandable_segments_against_fragmentation(notebook):
     report = notebook.rehearse(
         cell + "c = torch.empty(250 * 2**18, device='cuda')", "--on t4 --capacity 300MiB"
     )
+    assert "198 MiB of it are gaps between the allocator's blocks" in repr(report)
     assert (report.fits, report.peak_bytes) == (False, 252 * 2**20)
     assert notebook.run(report.best_trial.code).fits
 
