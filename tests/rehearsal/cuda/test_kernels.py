@@ -89,7 +89,7 @@ PEAKS = {
     "irfft": ("x = ones(4096, 1025, dtype=torch.cfloat)", "torch.fft.irfft(x)", 4096 * (8 * 1025 + 4 * 2048)),
     "fft of the last axis": ("x = ones(64, 256, 256, dtype=torch.cfloat)", "torch.fft.fft(x)", 8 * N),
     "fft of a middle axis": ("x = ones(64, 256, 256, dtype=torch.cfloat)", "torch.fft.fft(x, dim=1)", 16 * N),
-    "svdvals": ("x = ones(4096, 1024)", "torch.linalg.svdvals(x)", 4 * N),
+    "svdvals": ("x = ones(4096, 1024)", "torch.linalg.svdvals(x)", 4 * N + 4 * N + N),
     "eigvalsh": ("x = ones(2048, 2048)", "torch.linalg.eigvalsh(x)", 4 * N),
     "cdist": ("x, z = ones(4096, 1022), ones(1024, 1022)", "torch.cdist(x, z)", 4 * N + 4 * N + N),
     "convolution without cuDNN": (

@@ -260,6 +260,16 @@ def _overwritten_input(args: OperatorArgs) -> list[Tensor]:
     return [args[0]]
 
 
+@declares("workspace", "aten._linalg_svd")
+def _svd(gpu: Gpu, args: OperatorArgs, results: tuple[Tensor, ...]) -> Iterator[Scratch]:
+    """cuda/linalg/BatchLinearAlgebraLib.cpp: `gesvdj` needs room for one matrix's vectors, even if none are wanted."""
+    matrix, _, makes_vectors, *_ = args
+    if not makes_vectors:
+        lengths = matrix.shape[-2:]
+        for length in lengths:
+            yield Scratch(length * min(lengths) * matrix.element_size(), _COPY)
+
+
 @declares("workspace", "aten._linalg_eigh")
 def _eigh(gpu: Gpu, args: OperatorArgs, results: tuple[Tensor, ...]) -> Iterator[Scratch]:
     """ATen/native/BatchLinearAlgebra.cpp: it works in the vectors, or in a copy if there are none."""
