@@ -198,7 +198,11 @@ class Forecast:
         values = self.value.at(iterations)
         others = self.other.at(iterations)
         steps = self.count - 1
-        at_last = self._side(values + steps * self.strides[0], others + steps * self.strides[1])
+        advance = steps * self.strides[0]
+        if steps and not advance and self.value.slope > 1:
+            # A count of steps may be tested several times in each, and still rise within an epoch.
+            advance = self.value.slope - 1
+        at_last = self._side(values + advance, others + steps * self.strides[1])
         return self._side(values, others) * 2**20 + at_last
 
     def _side(self, values: Numbers, others: Numbers) -> Outcomes:

@@ -90,16 +90,16 @@ class LandingCheck:
 
     def check_sizes(self, history: Sequence[Iteration], outlook: Outlook, peak_bytes: int) -> None:
         """Among uneven items only the largest run. That is not enough if an item takes more for coming later."""
-        indices = np.array([iteration.index for iteration in history], np.int64)
-        tables = [source.sizes_at(indices) for source in outlook.sources if source.sizes is not None]
-        if not tables or outlook.hides_sizes:
-            return
-        sizes = np.maximum(np.hstack(tables), 1)
         last = history[-1]
+        tables = [source.sizes_worked_on(history) for source in outlook.sources if source.sizes is not None]
+        known = [iteration for iteration in history if all(iteration in table for table in tables)]
+        if not tables or outlook.hides_sizes or last not in known or last.staged:
+            return
+        sizes = np.maximum([np.hstack([table[iteration] for table in tables]) for iteration in known], 1)
         # Leave out what the iteration before it has left, and what it keeps.
         least_bytes = min(last.rise, last.passing_bytes) - _NOTABLE_SHARE_OF_PEAK * peak_bytes
-        for earlier, earlier_sizes in zip(history[:-1], sizes, strict=False):
-            if earlier.work != last.work or len(earlier.numbers) != len(last.numbers) or last.staged:
+        for earlier, earlier_sizes in zip(known[:-1], sizes, strict=False):
+            if earlier.work != last.work or len(earlier.numbers) != len(last.numbers):
                 continue
             # Attention takes the square of a length, and results that have been collected may be copied.
             factor = max((sizes[-1] / earlier_sizes).max(), 1) ** 2

@@ -172,16 +172,13 @@ def _with_rows(batch: Any, count: int) -> Any:
 def _lengths_without_padding(tensors: Sequence[torch.Tensor]) -> SizeTable | None:
     """A loop may trim its padded texts to the longest of each batch, by their mask."""
     columns = []
-    for tensor in tensors:
-        known = value_of(tensor) if tensor.dim() == 2 and not tensor.is_floating_point() else None
-        if known is not None and not known.is_assumed:
-            with undispatched():
+    with undispatched():
+        for tensor in tensors:
+            known = value_of(tensor) if tensor.dim() == 2 and not tensor.is_floating_point() else None
+            if known is not None and not known.is_assumed:
                 # Rows without padding may have a zero here and there.
-                columns.append(
-                    torch.where(
-                        known.tensor[:, -2:].any(1), tensor.size(1), known.tensor.count_nonzero(1)
-                    ).numpy()
-                )
+                is_full = known.tensor[:, -2:].any(1)
+                columns.append(torch.where(is_full, tensor.size(1), known.tensor.count_nonzero(1)).numpy())
     return varying(np.stack(columns, axis=1).astype(np.float64)) if columns else None
 
 

@@ -3,13 +3,15 @@
 Those that ran are often the largest, or were made to take a rare branch. So typical ones have to stand for the rest.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from jupyter_devtools.rehearsal.loops.forecasts import Numbers
 from jupyter_devtools.rehearsal.loops.history import Effect, Iteration
 from jupyter_devtools.rehearsal.loops.jumps import Jump
-from jupyter_devtools.rehearsal.loops.outlook import Outlook
+from jupyter_devtools.rehearsal.loops.outlook import ItemSource, Outlook
 from jupyter_devtools.rehearsal.loops.results import LoopRecord, LoopResults
 from jupyter_devtools.rehearsal.timing.clock import Clock
 
@@ -21,6 +23,19 @@ _MOST_STAND_INS = 16
 _NOTABLE_BRANCH = 1.5
 
 
+@dataclass
+class _UnevenKind:
+    """Iterations that differ only in the sizes of their items.
+
+    Attributes:
+        sizes: Those of each that has run.
+        skipped: For each jump, how many it has skipped, and their mean sizes.
+    """
+
+    sizes: dict[Iteration, Numbers] = field(default_factory=dict)
+    skipped: list[tuple[int, Numbers]] = field(default_factory=list)
+
+
 class LoopTime:
     """Tells the clock which stretches of its log stand for others, in one run of a loop."""
 
@@ -29,14 +44,23 @@ class LoopTime:
         # How many skipped iterations are counted with the time of the next.
         self._times_like_next = 0.0
         self._staged: list[Iteration] = []
+        # By the first iteration of each kind.
+        self._uneven: dict[Iteration, _UnevenKind] = {}
 
     def count_jump(self, jump: Jump, outlook: Outlook, history: Sequence[Iteration]) -> None:
         # Where each takes longer than the one before, as with a growing cache, the mean lies between both ends.
         share_like_next = 0.5 if jump.is_along_ramp and not outlook.has_uneven_items else 0
         self._times_like_next += share_like_next * jump.length
         for effect, count in jump.counts:
-            for iteration, share in typical_iterations(effect, outlook, history, jump.length):
-                self._clock.repeat(iteration.launches, share * count * (1 - share_like_next))
+            sizes = _sizes_of_samples(effect, outlook, history)
+            if sizes:
+                uneven = self._uneven.setdefault(effect.samples[0], _UnevenKind())
+                uneven.sizes |= sizes
+                uneven.skipped.append((count, _mean_sizes(outlook, jump.length)))
+                continue
+            typical = typical_iterations(effect, outlook, history)
+            for iteration in typical:
+                self._clock.repeat(iteration.launches, count * (1 - share_like_next) / len(typical))
 
     def count_iteration(self, iteration: Iteration) -> None:
         if self._times_like_next:
@@ -45,8 +69,17 @@ class LoopTime:
         if iteration.staged is not None:
             self._staged.append(iteration)
 
-    def replace_staged(self, history: Sequence[Iteration], record: LoopRecord, results: LoopResults) -> None:
-        """As the loop ends, put iterations that went by themselves in place of those that only showed memory."""
+    def finish(self, history: Sequence[Iteration], record: LoopRecord, results: LoopResults) -> None:
+        """Count what had to wait for the loop's end, when the most iterations have run to choose from."""
+        for kind in self._uneven.values():
+            for count, mean_sizes in kind.skipped:
+                for iteration, share in _nearest_in_size(kind.sizes, mean_sizes):
+                    self._clock.repeat(iteration.launches, share * count)
+        self._uneven = {}
+        self._replace_staged(history, record, results)
+
+    def _replace_staged(self, history: Sequence[Iteration], record: LoopRecord, results: LoopResults) -> None:
+        """Put iterations that went by themselves in place of those that only showed memory."""
         staged = self._staged
         self._staged = []
         for iteration in staged:
@@ -66,41 +99,55 @@ class LoopTime:
                 results.untimed_branches[site.source] = None
 
 
-def typical_iterations(
-    effect: Effect, outlook: Outlook, history: Sequence[Iteration], jump_length: int
-) -> list[tuple[Iteration, float]]:
-    """Return iterations of an effect's kind, each with its share. The shares add up to 1."""
+def typical_iterations(effect: Effect, outlook: Outlook, history: Sequence[Iteration]) -> Sequence[Iteration]:
+    """Return iterations of an effect's kind that stand for the skipped ones in equal shares."""
     samples = [sample for sample in effect.samples if sample.staged is None]
     has_staged = effect.example.staged is not None or len(samples) < len(effect.samples)
     if has_staged or (samples and outlook.irregular and not effect.grows):
-        return _alike(samples or natural_iterations(history) or [effect.example])
-    if not samples or not (outlook.has_uneven_items or effect.example.has_uneven_items):
-        return [(effect.example, 1)]
-    source = next((source for source in outlook.sources if source.sizes is not None), None)
-    if source is None or not all(sample in history for sample in samples):
-        return _alike(samples[:_CHANCE_SAMPLES])
+        return samples or natural_iterations(history) or [effect.example]
+    if samples and (outlook.has_uneven_items or effect.example.has_uneven_items):
+        return samples[:_CHANCE_SAMPLES]
+    return [effect.example]
 
-    skipped = outlook.next_index + np.linspace(0, jump_length - 1, min(jump_length, _MOST_SIZES)).astype(
-        np.int64
-    )
-    means = source.sizes_at(skipped).mean(axis=0)
+
+def _measured_source(outlook: Outlook) -> ItemSource | None:
+    return next((source for source in outlook.sources if source.sizes is not None), None)
+
+
+def _sizes_of_samples(
+    effect: Effect, outlook: Outlook, history: Sequence[Iteration]
+) -> dict[Iteration, Numbers]:
+    """Return the sizes that each of an effect's iterations has worked on, as far as they are known."""
+    source = _measured_source(outlook)
+    if source is None or effect.example.staged is not None:
+        return {}
+    sizes = source.sizes_worked_on(history)
+    return {sample: sizes[sample] for sample in effect.samples if sample in sizes and sample.staged is None}
+
+
+def _mean_sizes(outlook: Outlook, jump_length: int) -> Numbers:
+    source = _measured_source(outlook)
+    assert source is not None
+    distances = np.linspace(0, jump_length - 1, min(jump_length, _MOST_SIZES)).astype(np.int64)
+    means: Numbers = source.sizes_at(outlook.next_index + distances).mean(axis=0)
+    return means
+
+
+def _nearest_in_size(sizes: Mapping[Iteration, Numbers], wanted: Numbers) -> list[tuple[Iteration, float]]:
+    """Take the time to be linear in the size, between the nearest iterations on either side. Each gets its share."""
     # The largest measure is that of the whole padded batch.
-    column = int(means.argmax())
-    sizes = source.sizes_at(np.array([sample.index for sample in samples]))[:, column]
-    # The time is taken to be linear in the size, between the two samples that are nearest on either side.
-    order = np.argsort(sizes)
-    above = int(np.clip(np.searchsorted(sizes[order], means[column]), 1, len(order) - 1))
-    smaller, larger = order[above - 1], order[above]
-    span = sizes[larger] - sizes[smaller]
-    share = float(np.clip((means[column] - sizes[smaller]) / span, 0, 1)) if span else 0.5
-    return [(samples[smaller], 1 - share), (samples[larger], share)]
+    column = int(wanted.argmax())
+    size_of = {iteration: row[column] for iteration, row in sizes.items()}
+    ordered = sorted(size_of, key=size_of.__getitem__)
+    below = [iteration for iteration in ordered if size_of[iteration] <= wanted[column]]
+    above = ordered[len(below) :]
+    if not below or not above:
+        return [(below[-1] if below else above[0], 1)]
+    share = (wanted[column] - size_of[below[-1]]) / (size_of[above[0]] - size_of[below[-1]])
+    return [(below[-1], 1 - share), (above[0], share)]
 
 
 def natural_iterations(history: Sequence[Iteration]) -> list[Iteration]:
     """Keep those that went as in a real run. The first also sets things up, so it serves only if no other did."""
     natural = [iteration for iteration in history if iteration.staged is None]
     return [iteration for iteration in natural if iteration.index] or natural
-
-
-def _alike(iterations: Sequence[Iteration]) -> list[tuple[Iteration, float]]:
-    return [(iteration, 1 / len(iterations)) for iteration in iterations]

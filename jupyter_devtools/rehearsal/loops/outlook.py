@@ -4,7 +4,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import gcd
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from jupyter_devtools.rehearsal.loops.cursors import ENDLESS, Cursor, StreamCurs
 from jupyter_devtools.rehearsal.loops.forecasts import (
     Course,
     Forecast,
+    Numbers,
     Outcomes,
     TooEarlyError,
     course_of,
@@ -29,6 +30,7 @@ from jupyter_devtools.rehearsal.loops.sites import SiteKind, WatchSite
 # Items of up to this many different sizes all run. Of more, the largest in each respect do.
 _FEW_SIZES = 8
 _MAX_ITEMS_AHEAD = 2**22
+_TYPICAL_WITHIN = 0.25
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,16 @@ class ItemSource:
 
     def reaches_end(self, indices: Outcomes) -> Outcomes:
         return (self.positions(indices) + self.count >= self.length).astype(np.int64)
+
+    def sizes_worked_on(self, history: Sequence[Iteration]) -> dict[Iteration, Numbers]:
+        """Return the sizes of the items that each iteration has worked on, as far as they are known."""
+        source = self
+        if self.cursor is not None and self.start.at(np.zeros(1, np.int64))[0] == 1:
+            # A wrapper reads one item ahead, as accelerate's does. Where a jump lands, it still holds one from before.
+            source = replace(self, start=self.start._replace(value=self.start.value - 1))
+            history = [later for earlier, later in pairwise(history) if later.index == earlier.index + 1]
+        indices = np.array([iteration.index for iteration in history], np.int64)
+        return dict(zip(history, source.sizes_at(indices), strict=True))
 
     def sizes_at(self, indices: Outcomes) -> SizeTable:
         assert self.sizes is not None
@@ -300,6 +312,7 @@ class Outlook:
             for position in _firsts_of_few_sizes(coming):
                 if not (done == coming[position]).all(axis=1).any():
                     wanted.append(position)
+        wanted += _typical_if_missing(coming, done)
         pairs = np.vstack([np.full_like(coming[:1], -np.inf), coming[:-1] + coming[1:]])
         for measures, measures_done in ((coming, done), (pairs, done + done_before)):
             for column, column_done in zip(measures.T, measures_done.T, strict=True):
@@ -310,6 +323,17 @@ class Outlook:
                     wanted.append(int(column.argmax()))
         # Each is approached from the iteration before it, and followed by the one after it.
         return [max(first + int(position) - 1 - self.next_index, 0) for position in wanted]
+
+
+def _typical_if_missing(coming: SizeTable, done: SizeTable) -> list[int]:
+    """The time of the skipped items is read off at their mean size. So one of about that size has to run."""
+    means = coming.mean(axis=0)
+    column = int(means.argmax())
+    tolerance = _TYPICAL_WITHIN * abs(means[column])
+    if (abs(done[:, column] - means[column]) <= tolerance).any():
+        return []
+    is_typical = abs(coming[:, column] - means[column]) <= tolerance
+    return [int(is_typical.argmax())] if is_typical.any() else []
 
 
 def _firsts_of_few_sizes(sizes: SizeTable) -> list[int]:

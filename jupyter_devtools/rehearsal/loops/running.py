@@ -114,7 +114,7 @@ class RunningLoop:
         work = self._progress.work().since(self._work_at_start)
         # A loop that is left in its first iteration has not become active, but may have made a step.
         if self._is_active or work.optimizer_steps:
-            self._time.replace_staged(self._history, self._record, self._run.results)
+            self._time.finish(self._history, self._record, self._run.results)
             self._record.count = self._index
             self._record.work = work
             self._record.launches = range(self._launch_at_start, self._progress.clock.position)

@@ -109,7 +109,9 @@ def _float32_products(counts: WorkByLine, gpu: Gpu) -> Iterator[Finding]:
         sentences.append(f'torch.set_float32_matmul_precision("high") allows TF32, and would save {tf32}.')
     if autocast.matters:
         dtype = "torch.bfloat16" if gpu.peak_rates.bfloat16 else "torch.float16"
-        sentences.append(f'torch.autocast("cuda", {dtype}) would save {autocast}.')
+        sentences.append(
+            f'torch.autocast("cuda", {dtype}), or a trainer\'s mixed precision, would save {autocast}.'
+        )
     if sentences:
         saving = tf32 if tf32.matters else autocast
         advice = " ".join(sentences)

@@ -177,6 +177,14 @@ def test_a_large_batch_is_made_of_few_samples(notebook):
     assert report.printed == "(1000, 3) 1000 [1000, 1000]\n"
 
 
+def test_tokens_that_are_too_many_to_have_values(notebook):
+    report = notebook.rehearse(
+        "from torch.utils.data import DataLoader, TensorDataset\n"
+        "for [tokens] in DataLoader(TensorDataset(torch.randint(1000, (64_000, 256))), 32):\n    tokens.cuda() + 1"
+    )
+    assert (report.fits, report.loops[0].iterations) == (True, 2000)
+
+
 def test_samples_that_were_not_measured_are_mentioned(notebook):
     loop = "def rows():\n    return filter(len, itertools.repeat(short))\nfor x in rows(): train(x)"
     report = notebook.rehearse(SET_UP + loop)

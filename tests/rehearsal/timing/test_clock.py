@@ -46,6 +46,29 @@ RUNS = {
         150,
         0.1,
     ),
+    "uneven, and read ahead": (
+        "def ahead(batches):\n    source = iter(batches)\n    held = next(source)\n    while held is not None:\n"
+        "        batch = next(source, None)\n        yield held\n        held = batch\n"
+        "random.seed(0)\nbatches = [x[: int(random.lognormvariate(7, 0.7))] for _ in range(200)]\n"
+        f"for rows in ahead(DataLoader(batches, batch_size=None)):\n    train(rows)\n{STEP}",
+        1,
+        200,
+        0.05,
+    ),
+    "the longest first": (
+        f"for rows in [x[: 2**20 // (step + 9) ** 2 + 600] for step in range(200)]:\n    train(rows)\n{STEP}",
+        1,
+        200,
+        0.1,
+    ),
+    "a limit of steps within an epoch": (
+        "step = 0\ndef is_done():\n    return step >= 910\n"
+        "while not is_done():\n  for batch in range(100):\n    if is_done() or is_done():\n      break\n"
+        f"    train(x)\n    step += 1\n{STEP}",
+        1,
+        910,
+        0.005,
+    ),
     "growing": (
         "with torch.no_grad():\n    for step in range(120):\n        x = torch.cat([x, model(x)[:512]])",
         1,
