@@ -39,6 +39,10 @@ DOUBTFUL_KINDS = (
     "slow-bfloat16",
     "unseen",
 )
+_FIT_CAVEAT = (
+    "Each value lies at the very limit, so take a little less. With a fixed number of steps, a larger batch also "
+    "makes a run do more."
+)
 _ROW_HEIGHT = 18
 _TOP = 22
 _MEMORY_LEFT = 92
@@ -103,6 +107,8 @@ def _blocks(comparison: CardComparison) -> Iterator[Block]:
     yield Findings(list(dict.fromkeys(found)))
     caveats = dict.fromkeys(getattr(report, "time_caveat", "") for report in reports.values())
     advice = "For a card's whole report, use .reports[name]. For its remedies, name it alone."
+    if any(report.fit is not None for report in reports.values()):
+        advice = f"{_FIT_CAVEAT} {advice}"
     yield Paragraph(Muted(" ".join([*caveats, advice]).strip()))
 
 

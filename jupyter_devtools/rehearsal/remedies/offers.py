@@ -49,6 +49,9 @@ def with_remedies(
     trials = {}
     remedies = []
     findings = list(before.findings)
+    if any(rule.kind == "mixed-precision" for rules in runs for rule in rules):
+        # The remedy's own rehearsal gives a better figure than that note's.
+        findings = [finding for finding in findings if finding.kind != "float32-matmul"]
     # The fastest that fits comes first.
     for run in sorted(
         runs.values(),
