@@ -32,8 +32,8 @@ def time_limit(seconds: float, abort: Callable[[BaseException], NoReturn]) -> It
     running.acquire()
 
     def interrupt(number: int, frame: FrameType | None) -> None:
-        # In the toolkit's own code, an account may be half updated.
-        is_safe = frame is not None and not frame.f_code.co_filename.startswith(TOOLKIT_FOLDER)
+        # In the toolkit's own code, an account may be half updated. Its named tuples are made in "<string>".
+        is_safe = frame is not None and not frame.f_code.co_filename.startswith((TOOLKIT_FOLDER, "<string>"))
         if running.locked() and is_safe:
             raise TimeIsUp
 

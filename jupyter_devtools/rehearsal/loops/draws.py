@@ -1,12 +1,17 @@
 """Bend the random draws of a loop, so that a few iterations show the largest and the smallest that they can give."""
 
 import random
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any
 
 import numpy as np
+import torch
 
 from jupyter_devtools.rehearsal.loops.item_sizes import SizeTable
+
+# One draw in three million lies further above the mean.
+_MOST_DEVIATIONS = 5
 
 
 class Extreme(Enum):
@@ -15,8 +20,8 @@ class Extreme(Enum):
 
 
 def is_draw(function: Any) -> bool:
-    """Tell whether a function is a method of one of Python's or NumPy's generators."""
-    return isinstance(
+    """Tell whether a function is a method of one of Python's or NumPy's generators, or `torch.randint`."""
+    return function is torch.randint or isinstance(
         getattr(function, "__self__", None), random.Random | np.random.RandomState | np.random.Generator
     )
 
@@ -27,18 +32,33 @@ def random_state() -> tuple[object, ...]:
     return hash(random.getstate()), position, int(key[0])
 
 
-def extreme_number(function: Any, args: tuple[Any, ...], extreme: Extreme) -> float | None:
+def extreme_number(function: Any, args: tuple[Any, ...], extreme: Extreme) -> Any:
     """Return a bound of a call such as `randint(low, high)`, or None if it is no such call."""
-    if not 0 < len(args) <= 2 or not all(type(bound) in (int, float) for bound in args):
+    if function is torch.randint:
+        *bounds, shape = args
+        number = _bound("randrange", bounds, extreme) if shape in ((), (1,), [1]) else None
+        return None if number is None else torch.full(shape, number)
+    is_pythons = function.__name__ == "randint" and isinstance(function.__self__, random.Random)
+    return _bound("inclusive" if is_pythons else function.__name__, args, extreme)
+
+
+def _bound(kind: str, numbers: Sequence[Any], extreme: Extreme) -> Any:
+    if not all(type(number) in (int, float) for number in numbers):
         return None
-    low, high = args if len(args) > 1 else (0, args[0])
-    name = function.__name__
-    includes_high = name == "uniform" or (name == "randint" and isinstance(function.__self__, random.Random))
-    if name not in ("randint", "randrange", "integers", "uniform") or (name == "uniform" and len(args) == 1):
-        return None
-    if extreme is Extreme.SMALLEST:
-        return low  # type: ignore[no-any-return]
-    return high if includes_high else high - 1  # type: ignore[no-any-return]
+    is_largest = extreme is Extreme.LARGEST
+    match kind, numbers:
+        case "uniform" | "inclusive", [low, high]:
+            return high if is_largest else low
+        case "randint" | "randrange" | "integers", [low, high]:
+            return high - 1 if is_largest else low
+        case "randint" | "randrange" | "integers", [high]:
+            return high - 1 if is_largest else 0
+        # Far below its mean, such a draw might be no valid size.
+        case "gauss" | "normal" | "normalvariate", [mean, deviation]:
+            return float(mean + _MOST_DEVIATIONS * deviation if is_largest else mean)
+        case "poisson", [mean]:
+            return int(mean + _MOST_DEVIATIONS * (mean**0.5 + 1) if is_largest else mean)
+    return None
 
 
 def largest_items(items: Any, sizes: SizeTable, drawn: Any, name: str) -> Any:

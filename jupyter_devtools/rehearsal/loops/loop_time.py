@@ -44,12 +44,22 @@ class LoopTime:
         # How many skipped iterations are counted with the time of the next.
         self._times_like_next = 0.0
         self._staged: list[Iteration] = []
+        # What has stood for the iterations of the last jumps along a curve, and for how many.
+        self._on_curve: list[tuple[Iteration, int]] = []
         # By the first iteration of each kind.
         self._uneven: dict[Iteration, _UnevenKind] = {}
 
     def count_jump(self, jump: Jump, outlook: Outlook, history: Sequence[Iteration]) -> None:
         # Where each takes longer than the one before, as with a growing cache, the mean lies between both ends.
         share_like_next = 0.5 if jump.is_along_ramp and not outlook.has_uneven_items else 0
+        on_curve = [forecast for forecast in outlook.forecasts.values() if forecast.site.is_curve]
+        if (
+            not share_like_next
+            and not outlook.has_uneven_items
+            and any(not forecast.is_constant for forecast in on_curve)
+        ):
+            usual, count = jump.counts[0]
+            self._on_curve.append((usual.example, count))
         self._times_like_next += share_like_next * jump.length
         for effect, count in jump.counts:
             sizes = _sizes_of_samples(effect, outlook, history)
@@ -66,6 +76,12 @@ class LoopTime:
         if self._times_like_next:
             self._clock.repeat(iteration.launches, self._times_like_next)
             self._times_like_next = 0
+        for example, count in self._on_curve:
+            # The same operators on other sizes show that the curve has changed those on the way.
+            if example.work == iteration.work and example.rise != iteration.rise:
+                self._clock.repeat(example.launches, -count / 2)
+                self._clock.repeat(iteration.launches, count / 2)
+        self._on_curve = []
         if iteration.staged is not None:
             self._staged.append(iteration)
 

@@ -219,19 +219,19 @@ class Outlook:
         self.hides_sizes |= source.hides_sizes
         if sizes is None:
             return
-        is_consecutive = last.second is None or last.second.value - last.first.value == max(
-            last.first.other, 1
-        )
+        width = max(int(last.first.other), 1)
+        stride = 0 if last.second is None else last.second.value - last.first.value
         if len(seen) == 1:
             raise TooEarlyError
-        if start is None or not is_consecutive:
+        if start is None or stride not in (0, width):
             if last.first.other:
                 # Each lookup is a slice, for which no other can be put.
                 raise UnlikeItemsError
             self.scattered.append(ScatteredSource(site, sizes, last.count))
             self.hides_sizes = True
             return
-        count = last.count * max(int(last.first.other), 1)
+        # An inner loop may look up the same item again and again.
+        count = last.count * width if stride else width
         length = int(last.first.modulus) or len(sizes)
         self.sources.append(
             ItemSource(site, start, count, min(length, len(sizes)), sizes, may_start_again=False)

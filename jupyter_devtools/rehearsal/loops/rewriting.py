@@ -22,6 +22,7 @@ and never shown.
 """
 
 import ast
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -58,7 +59,11 @@ _WATCHED_FUNCTIONS = {
     "cycle",
     "count",
     *("choice", "choices", "sample", "randint", "randrange", "integers", "uniform"),
+    *("gauss", "normal", "normalvariate", "poisson"),
 }
+# Where a wave has its first crest. So many crests and troughs are known to the watch.
+_FIRST_CRESTS = {"sin": math.pi / 2, "cos": 0}
+_WAVE_TURNS = 32
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -329,7 +334,7 @@ class _Rewriter(ast.NodeTransformer):
         return call
 
     def _arguments_of_hidden_test(self, call: ast.Call) -> list[ast.expr]:
-        """Some functions compare their arguments, out of the watch's sight."""
+        """Some functions compare their arguments out of the watch's sight, or turn round at certain points."""
         match called_name(call), call.func, call.args:
             case "abs", _, [number]:
                 return [self._among(number, ast.Tuple([ast.Constant(0)], ast.Load()))]
@@ -339,6 +344,11 @@ class _Rewriter(ast.NodeTransformer):
                 bounds
             ):
                 return [bounds, self._among(key, bounds)]
+            case "interp", _, [number, corners, values] if _is_plain(corners):
+                return [self._among(number, corners, is_curve=True), corners, values]
+            case "sin" | "cos" as wave, ast.Name() | ast.Attribute(ast.Name("math" | "np")), [angle]:
+                turns = tuple(_FIRST_CRESTS[wave] + turn * math.pi for turn in range(_WAVE_TURNS))
+                return [self._among(angle, ast.Constant(turns), is_curve=True)]  # type: ignore[arg-type]
             case "min" | "max", ast.Name(), [first, second]:
                 site = replace(self._site(SiteKind.COMPARISON, call), compare=COMPARISONS[ast.Lt])
                 return [ast.Starred(self._call("both", call, site, first, second), ast.Load())]
@@ -347,8 +357,10 @@ class _Rewriter(ast.NodeTransformer):
                 return [ast.Starred(self._call("both", call, site, first, second), ast.Load())]
         return call.args
 
-    def _among(self, number: ast.expr, bounds: ast.expr) -> ast.expr:
-        site = replace(self._site(SiteKind.MEMBERSHIP, number), compare=COMPARISONS[ast.In])
+    def _among(self, number: ast.expr, bounds: ast.expr, *, is_curve: bool = False) -> ast.expr:
+        site = replace(
+            self._site(SiteKind.MEMBERSHIP, number), compare=COMPARISONS[ast.In], is_curve=is_curve
+        )
         return self._call("among", number, site, number, bounds)
 
 

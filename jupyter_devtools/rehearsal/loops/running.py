@@ -41,6 +41,8 @@ _MOST_OF_DATA = 0.9
 _ERRORS_FROM_JUMPS = (LookupError, ValueError, ArithmeticError, AssertionError, RuntimeError)
 # The time of iterations that take ever more is no straight line. So a jump goes only this many times as far.
 _FURTHEST_ON_RAMP = 8
+# As a share of the iterations so far.
+_SHORTEST_APPROACH = 0.05
 
 
 class RunningLoop:
@@ -366,6 +368,7 @@ class RunningLoop:
         limit = min(wanted, self._state.iterations_possible(rates))
         if not jump.is_endless and len(jump.counts) == 1 and jump.counts[0][0].is_ramp:
             limit = min(limit, _FURTHEST_ON_RAMP * self._index)
+        limit = min(limit, self._iterations_with_room(jump))
         for stream, stride in outlook.streams:
             # It cannot go back to its largest item, to run that on top of all that has been kept since.
             if stream.has_varied and jump.kept_bytes > NEGLIGIBLE_GROWTH * jump.length:
@@ -375,6 +378,18 @@ class RunningLoop:
             if stream.length < ENDLESS and not had_end:
                 return self._plan(self._outlook())
         return jump if limit == wanted else planner.plan(limit)
+
+    def _iterations_with_room(self, jump: Jump) -> int:
+        """Come to a full card in ever shorter jumps, so that the request that fails first is that of a whole run."""
+        allocator = self._run.memory.allocator
+        usual, _ = jump.counts[0]
+        gain = usual.example.gain if usual.has_longer_arrays else 0
+        growth = 2 * max(gain, 0) + max(usual.rise_per_iteration, 0)
+        if jump.is_endless or not growth or allocator.peak_needed > allocator.limit:
+            return ENDLESS
+        last = self._history[-1]
+        room_bytes = allocator.limit - last.end_bytes - last.passing_bytes
+        return max(int(room_bytes / growth / 2), int(_SHORTEST_APPROACH * self._index))
 
     def _has_run_enough(self, jump: Jump) -> bool:
         is_heavy = self._history[-1].work.allocations >= _HEAVY_ITERATION

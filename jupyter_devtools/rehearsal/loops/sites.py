@@ -98,6 +98,7 @@ class WatchSite:
         sides: For a test of the user's that decides an `if` or a `while`: what False leads to, and what True does.
         reads: The names and attributes in it.
         decides: The names and attributes whose values depend on its outcome.
+        is_curve: Whether its members are the turning points of a function, such as one that schedules a size.
     """
 
     kind: SiteKind
@@ -107,6 +108,7 @@ class WatchSite:
     sides: tuple[Side, Side] | None = None
     reads: frozenset[str] = frozenset()
     decides: frozenset[str] = frozenset()
+    is_curve: bool = False
 
     @property
     def source(self) -> Source:

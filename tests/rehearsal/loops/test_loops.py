@@ -1,5 +1,7 @@
 import pytest
 
+from tests.rehearsal.loops.test_against_every_iteration import EVERY_ITERATION
+
 pytestmark = pytest.mark.torch
 MIB = 2**20
 
@@ -177,3 +179,12 @@ def test_a_jump_leaves_the_order_of_a_full_queue(notebook):
     )
     assert report.loops[0].iterations_run < 20
     assert report.printed.strip() == "[[0], [0], [1]]"
+
+
+def test_joined_results_fail_at_the_request_of_a_whole_run(notebook):
+    cell = "joined = torch.ones(0).cuda()\nfor _ in range(400):\n    joined = torch.cat([joined, torch.ones(2**22).cuda()])"
+    short, whole = (
+        notebook.rehearse(start + cell, "--on t4 --capacity 2GiB") for start in ("", f"{EVERY_ITERATION}\n")
+    )
+    assert short.loops[0].iterations_run < 40
+    assert short.first_failure.nbytes == pytest.approx(whole.first_failure.nbytes, rel=0.1)

@@ -70,6 +70,12 @@ LATE_PEAKS = {
     "up and down by a sine": "import math\n"
     "for step in range(400): train(torch.ones(1 + int(2**18 * math.sin(step / 400 * math.pi)), 1))\n"
     "for x in data[:99]: train(x)",
+    "slowly up and down by a sine": "import math\n"
+    "for step in range(10**8): train(torch.ones(8 + int(2**18 * math.sin(step / 10**8 * math.pi)), 1))",
+    "interpolated": "for step in range(10**5):\n"
+    "    train(torch.ones(int(np.interp(step, [2000, 6000, 8000], [8, 2**18, 8])), 1))",
+    "drawn around a mean": "for step in range(10**7): train(torch.ones(max(8, int(random.gauss(2**17, 2**15))), 1))",
+    "a size drawn by torch": "for step in range(10**7): train(torch.ones(torch.randint(1, 2**18 + 1, (1,)).item(), 1))",
     "stream": "for x in DataLoader(Stream(), batch_size=None): train(x)",
     "generator": "for x in (batch * 2 for batch in data): train(x)",
     "generator with a branch": "def batches():\n    for i in range(10**5):\n"

@@ -69,6 +69,20 @@ RUNS = {
         910,
         0.005,
     ),
+    "a size for each epoch": (
+        "sizes = [1000] * 12 + [8000] * 4 + [2000] * 4\n"
+        f"for epoch in range(20):\n  for step in range(12):\n    train(x[: sizes[epoch]])\n{STEP}",
+        1,
+        240,
+        0.05,
+    ),
+    "interpolated sizes": (
+        "import numpy as np\nfor step in range(300):\n"
+        f"    train(x[: int(np.interp(step, [40, 200, 260], [2000, 8000, 2000]))])\n{STEP}",
+        1,
+        300,
+        0.05,
+    ),
     "growing": (
         "with torch.no_grad():\n    for step in range(120):\n        x = torch.cat([x, model(x)[:512]])",
         1,
