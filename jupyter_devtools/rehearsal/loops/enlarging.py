@@ -92,8 +92,11 @@ def can_enlarge(array: Any, lengths: list[int]) -> bool:
         return bool(array.untyped_storage().nbytes() < prod(lengths) * array.element_size())
 
 
-def enlarge(array: Any, assign: Assign, lengths: list[int], memory: CardMemory) -> None:
-    """Repeat an array's last row along each axis that is to be longer. A tensor stays the same object."""
+def enlarge(array: Any, assign: Assign, lengths: list[int], rates: list[float], memory: CardMemory) -> None:
+    """Repeat an array's last row along each axis that is to be longer. A tensor stays the same object.
+
+    `rates` tell by how much one iteration makes each axis longer.
+    """
     for axis, length in enumerate(lengths):
         missing = length - array.shape[axis]
         if missing <= 0 or not array.shape[axis]:
@@ -105,8 +108,12 @@ def enlarge(array: Any, assign: Assign, lengths: list[int], memory: CardMemory) 
         else:
             shape = [*array.shape[:axis], missing, *array.shape[axis + 1 :]]
             role = memory.role_of(array)
+            # A full cache is emptied here. In a real iteration, the piece that is added keeps its segment from that.
+            piece_bytes = int(array.nbytes / array.shape[axis] * rates[axis]) if array.is_cuda else 0
+            piece = memory.hold(piece_bytes, "added by a skipped iteration")
             with torch.inference_mode(array.is_inference()), torch.no_grad():
                 array.data = torch.cat([array, array.narrow(axis, -1, 1).expand(shape)], axis)
+            memory.release(piece)
             memory.give_role(role, array)
 
 

@@ -135,7 +135,8 @@ class LoopState:
                     int(targets.get((axis, path), length)) for axis, length in enumerate(shape_of(value))
                 ]
                 if can_enlarge(value, lengths):
-                    enlarge(value, assign, lengths, memory)
+                    axis_rates = [rates.get((axis, path), 0) for axis in range(len(lengths))]
+                    enlarge(value, assign, lengths, axis_rates, memory)
                 else:
                     left_paths.add(path)
         queues.keep_stand_ins_last()

@@ -181,10 +181,13 @@ def test_a_jump_leaves_the_order_of_a_full_queue(notebook):
     assert report.printed.strip() == "[[0], [0], [1]]"
 
 
-def test_joined_results_fail_at_the_request_of_a_whole_run(notebook):
-    cell = "joined = torch.ones(0).cuda()\nfor _ in range(400):\n    joined = torch.cat([joined, torch.ones(2**22).cuda()])"
-    short, whole = (
-        notebook.rehearse(start + cell, "--on t4 --capacity 2GiB") for start in ("", f"{EVERY_ITERATION}\n")
-    )
+@pytest.mark.parametrize("count", [200, 1600])
+def test_joined_results_fit_or_fail_as_in_a_whole_run(notebook, count):
+    cell = f"joined = torch.ones(0).cuda()\nfor _ in range({count}):\n"
+    cell += "    joined = torch.cat([joined, torch.ones(2**20).cuda()])"
+    short = notebook.rehearse(cell, "--on t4 --capacity 2GiB")
+    whole = notebook.rehearse(f"{EVERY_ITERATION}\n{cell}", "--on t4 --capacity 2GiB")
     assert short.loops[0].iterations_run < 40
-    assert short.first_failure.nbytes == pytest.approx(whole.first_failure.nbytes, rel=0.1)
+    assert short.fits == whole.fits == (count == 200)
+    if not whole.fits:
+        assert short.first_failure.nbytes == pytest.approx(whole.first_failure.nbytes, rel=0.1)
