@@ -44,6 +44,8 @@ class ShortenedLoop(NamedTuple):
     course: LoopCourse
     # For one that grows.
     bytes_per_iteration: int = 0
+    # About how much its peak has risen over the skipped iterations.
+    skipped_growth_bytes: int = 0
 
 
 class Unseen(NamedTuple):

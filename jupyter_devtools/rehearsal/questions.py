@@ -19,7 +19,7 @@ from jupyter_devtools.rehearsal.plan import Budget, RehearsalOutcome, ShowStatus
 from jupyter_devtools.rehearsal.ranks.launch import Rank
 from jupyter_devtools.rehearsal.ranks.neediest import neediest_rank
 from jupyter_devtools.rehearsal.script import LoopLimit, MispredictedLoopError, ObstacleError, Script
-from jupyter_devtools.rehearsal.verdict import need_if_compiled, with_lower_bound
+from jupyter_devtools.rehearsal.verdict import need_if_compiled, unseen_gaps, with_lower_bound
 from jupyter_devtools.rehearsal.view import headline
 from jupyter_devtools.rehearsal.worker.client import WorkerSession, worker
 from jupyter_devtools.source.location import source_at
@@ -218,7 +218,7 @@ class _Rehearser:
         )
 
     def _with_lower_bound(self, script: Script, outcome: RehearsalOutcome) -> PredictedMemory:
-        """What does not fit may do so with other values than those assumed, or once it is compiled."""
+        """What does not fit may do so with other values than those assumed, once it is compiled, or with fewer gaps."""
         __tracebackhide__ = True
         report = outcome.report
         if report.fits is not False:
@@ -241,6 +241,10 @@ class _Rehearser:
                     Unseen(finding.source, "what torch.compile saves, since the code ran uncompiled")
                 )
                 least_bytes = min(least_bytes, need_if_compiled(least))
+        gap_free_bytes = least.context_bytes + (least.peak_bytes or 0)
+        if gap_free_bytes < min(least_bytes, report.capacity_bytes or 0) and unseen_gaps(report):
+            causes += unseen_gaps(report)
+            least_bytes = gap_free_bytes
         return with_lower_bound(report, causes, least_bytes)
 
 

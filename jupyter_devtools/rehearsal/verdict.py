@@ -10,6 +10,8 @@ from jupyter_devtools.rehearsal.model import PredictedMemory, Unseen
 
 # The findings that state a firm verdict.
 _VERDICT_KINDS = ("out-of-memory", "borderline")
+# As a share of the peak.
+_NOTABLE_GROWTH = 0.05
 
 
 def with_unseen(report: PredictedMemory, unseen: Sequence[Unseen]) -> PredictedMemory:
@@ -35,6 +37,16 @@ def with_lower_bound(report: PredictedMemory, causes: Sequence[Unseen], least_by
         return report
     most_bytes = None if report.unseen else report.needed_bytes
     return not_sure(report, [*causes, *report.unseen], least_bytes, most_bytes)
+
+
+def unseen_gaps(report: PredictedMemory) -> list[Unseen]:
+    """The allocator's gaps depend on every size that it has seen, and a loop that grows has skipped most of them."""
+    notable_bytes = _NOTABLE_GROWTH * (report.peak_bytes or 0)
+    return [
+        Unseen(loop.source, "which gaps the growing tensors of this loop leave in the allocator")
+        for loop in report.loops
+        if loop.skipped_growth_bytes > notable_bytes
+    ]
 
 
 def need_if_compiled(report: PredictedMemory) -> int:

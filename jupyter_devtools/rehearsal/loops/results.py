@@ -28,6 +28,7 @@ class LoopRecord:
     Attributes:
         count: Its iterations, with those that were skipped.
         kept_bytes: What the skipped ones have left on the card.
+        grown_bytes: The same, with tensors that have become longer, and with a higher peak.
         endless_growth: If it was stopped for having no end: the bytes that each iteration adds.
         garbage_bytes: The most that one iteration has left in reference cycles.
         chosen: For each branch that an assumed value may take any number of times, the bytes that it leaves.
@@ -43,6 +44,7 @@ class LoopRecord:
     ran: int = 0
     skipped: int = 0
     kept_bytes: int = 0
+    grown_bytes: int = 0
     is_rising: bool = False
     endless_growth: int | None = None
     collects_results: bool = False
@@ -78,7 +80,10 @@ class LoopRecord:
     def note_jump(self, jump: Jump) -> None:
         self.skipped += jump.length
         self.kept_bytes += jump.kept_bytes
-        self.is_rising |= any(effect.grows for effect, _ in jump.counts)
+        for effect, count in jump.counts:
+            if effect.grows:
+                self.is_rising = True
+                self.grown_bytes += int(count * max(effect.example.gain, effect.rise_per_iteration, 0))
 
     def note_endless(self, jump: Jump) -> None:
         added_bytes = 0
@@ -190,5 +195,7 @@ def _shortened(record: LoopRecord, source: Source) -> ShortenedLoop:
         course = "grows" if record.endless_growth else "repeats"
         return ShortenedLoop(source, record.count - record.skipped, None, course, record.endless_growth)  # type: ignore[arg-type]
     if record.is_rising:
-        return ShortenedLoop(source, record.count - record.skipped, record.count, "grows", record.growth)
+        return ShortenedLoop(
+            source, record.count - record.skipped, record.count, "grows", record.growth, record.grown_bytes
+        )
     return ShortenedLoop(source, record.count - record.skipped, record.count, "repeats")

@@ -191,3 +191,13 @@ def test_joined_results_fit_or_fail_as_in_a_whole_run(notebook, count):
     assert short.fits == whole.fits == (count == 200)
     if not whole.fits:
         assert short.first_failure.nbytes == pytest.approx(whole.first_failure.nbytes, rel=0.1)
+
+
+def test_gaps_after_skipped_growth_give_no_firm_verdict(notebook):
+    cell = "cache = torch.ones(0).cuda()\nfor _ in range(400):\n"
+    cell += "    cache = torch.cat([cache, torch.ones(2**19).cuda()])\n"
+    cell += "del cache\npins = torch.ones(2**24).cuda()\ntorch.ones(2**28 + 2**27 + 2**26).cuda()"
+    report = notebook.rehearse(cell, "--on t4 --capacity 2GiB")
+    assert report.peak_bytes < report.capacity_bytes - report.context_bytes < report.needed_bytes
+    assert report.fits is None
+    assert "gaps" in report.unseen[0].what
