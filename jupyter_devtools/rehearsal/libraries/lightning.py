@@ -1,6 +1,7 @@
 """Lightning: its loops, all that decides when they validate, log and save, and its `precision`."""
 
 from types import ModuleType
+from typing import Any
 
 from jupyter_devtools.frameworks.patching import Function, wrapped
 from jupyter_devtools.rehearsal.libraries.calls import note_calls
@@ -8,6 +9,7 @@ from jupyter_devtools.rehearsal.libraries.exits import early_exits
 from jupyter_devtools.rehearsal.libraries.frameworks.lightning import load_through_torch
 from jupyter_devtools.rehearsal.libraries.interface import Guards, Library
 from jupyter_devtools.rehearsal.libraries.settings import CallEdit, Situation
+from jupyter_devtools.rehearsal.ranks.launch import launchers
 from jupyter_devtools.rehearsal.worker.lifetime import keep_until_exit
 
 _CONTROL = (
@@ -18,10 +20,25 @@ _CONTROL = (
 
 def _watch_trainers(module: ModuleType, guards: Guards) -> None:
     note_calls(module.Trainer, "__init__")
+    keep_until_exit(wrapped(module.Trainer, "__init__", _checking_devices))
 
 
 def _watch_fabrics(module: ModuleType, guards: Guards) -> None:
     note_calls(module.Fabric, "__init__")
+    keep_until_exit(wrapped(module.Fabric, "__init__", _checking_devices))
+
+
+def _checking_devices(initialise: Function) -> Function:
+    """With FSDP, Lightning would shard over all the job's cards, but share the data out among its `devices`."""
+
+    def wrapper(runner: Any, *args: object, **kwargs: object) -> None:
+        __tracebackhide__ = True
+        initialise(runner, *args, **kwargs)
+        count = getattr(runner.strategy, "num_processes", 1) * getattr(runner.strategy, "num_nodes", 1)
+        if count > 1:
+            launchers.check_world_size(count)
+
+    return wrapper
 
 
 def _ask_before_stopping(module: ModuleType, guards: Guards) -> None:

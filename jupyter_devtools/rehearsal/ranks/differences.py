@@ -12,7 +12,7 @@ from jupyter_devtools.hardware.links import GPUS_PER_HOST
 # Each is true on one rank only.
 _RANK_FLAG = re.compile(
     r"(?i)(main|master|zero)_process|process_zero|rank_zero|should_save"
-    r"|^is_(main|master|global_zero|primary|chief|leader)$"
+    r"|^is_(main|master|global_zero|primary|chief|leader)$|^master$"
 )
 _RANK_NAME = re.compile(r"(?i)(^|_)rank($|_)|process_index|gpu_id")
 # LoRA has a rank too.

@@ -11,6 +11,9 @@ from jupyter_devtools.rehearsal.loops.sites import WatchSite
 from jupyter_devtools.rehearsal.timing.clock import Clock
 from jupyter_devtools.rehearsal.timing.model import CountedWork, Launches
 
+# With fewer, what follows the last step is too large a share to leave out.
+_STEPS_OF_RUN = 4
+
 
 class _Pass(NamedTuple):
     """A stretch of the clock's log, from a call of a model to the optimizer's step, if one follows."""
@@ -74,6 +77,12 @@ class StepCounter:
             timed_steps = all_steps * (1 - repeats[0] / (all_iterations or 1))
         else:
             timed_steps = all_steps
+        last = runs[-1]
+        has_stepped_last = last.work.optimizer_steps and self._step_ends[-1] in last.launches
+        if has_stepped_last and all_steps >= _STEPS_OF_RUN and last.endless_growth is None:
+            # What follows the very last step is no part of the others, as a trainer's final checkpoint is not.
+            stretches.append(range(self._step_ends[-1], last.last_iteration_end))
+            repeats.append(-repeats[-1])
         step = self._clock.launches_in(stretches, [times / (timed_steps or 1) for times in repeats])
         work = first.work
         batches = round(work.backward_passes / work.optimizer_steps) if work.optimizer_steps else 1

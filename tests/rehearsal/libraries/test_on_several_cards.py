@@ -155,3 +155,9 @@ fabric.load("saved", dict(model=model, optimizer=optimizer))
 print(before == state_bytes() > 0)"""
     report = notebook.rehearse(cell, FLAGS)
     assert (report.fits, report.printed.splitlines()[-1]) == (True, "True")
+
+
+def test_lightnings_devices_have_to_be_the_cards(notebook):
+    cell = f"{LIGHTNING}lightning.Trainer(max_epochs=1, devices=2, strategy=fsdp).fit(Net(), loader)"
+    error = notebook.attempt(f"%%memory {FLAGS}\n{cell}").error_in_exec
+    assert "Use --on l4:2" in str(error)

@@ -216,6 +216,14 @@ def test_two_optimizers_after_another_has_stepped(notebook):
     assert notebook.rehearse(SET_UP.format(depth=1) + cell).step_count == 200
 
 
+def test_a_final_checkpoint_counts_for_the_run_and_not_for_a_step(notebook):
+    loop = SET_UP.format(depth=1) + f"for step in range(16):\n    train(x)\n{STEP}\n"
+    plain = notebook.rehearse(loop)
+    saving = notebook.rehearse(loop + "    if step == 15: [x.cpu() for _ in range(99)]")
+    assert saving.step_seconds == pytest.approx(plain.step_seconds)
+    assert saving.total_seconds > 1.2 * plain.total_seconds
+
+
 def test_a_last_step_with_fewer_parts_counts(notebook):
     cell = "for parts in torch.arange(313).split(4):\n    for part in range(len(parts)):\n        train(x)\n"
     cell += "        if part == len(parts) - 1:\n            optimizer.step()"

@@ -254,3 +254,21 @@ def test_no_connection_is_made(notebook):
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
+
+
+@pytest.mark.parametrize(
+    "round_trip",
+    [
+        "torch.save(model, 'a.pt')\nsecond = torch.load('a.pt', weights_only=False)",
+        "file = io.BytesIO()\ntorch.save([model], file)\nassert file.tell() < 2**20\nfile.seek(0)\n"
+        "[second] = torch.load(file, weights_only=False)",
+        "saved = pickle.dumps(model)\nassert len(saved) < 2**20\nsecond = pickle.loads(saved)",
+    ],
+    ids=["path", "buffer", "pickle"],
+)
+def test_a_saved_model_takes_no_host_memory_and_comes_back_as_a_second_one(notebook, round_trip):
+    report = notebook.rehearse(
+        f"import io, pickle\nmodel = nn.Linear(2**14, 2**14, bias=False).cuda()\n{round_trip}\n"
+        "assert second.weight.is_cuda and second.weight.requires_grad"
+    )
+    assert report.end_bytes == 2 * 2**30

@@ -41,7 +41,7 @@ class SentObjects:
             __tracebackhide__ = True
             caller = frame_at(1).f_code.co_qualname
             if _is_source(src, group, options):
-                # An object that holds a tensor without data may not be pickled.
+                # If it cannot be pickled, the broadcast below raises that error.
                 with suppress(Exception):
                     if len(pickled := pickle.dumps(object_list)) < _MAX_BYTES:
                         self.sent[caller].append(pickled)

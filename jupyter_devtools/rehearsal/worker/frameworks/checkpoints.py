@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 _TICKET = "rehearsed checkpoint {:012}"
 _TICKET_LENGTH = len(_TICKET.format(0))
+# Into an open file or a buffer, tensors without data are written as zeros. More would take real memory and time.
+_MOST_WRITTEN_BYTES = 2**24
 
 
 class Checkpoints:
@@ -30,10 +32,12 @@ class Checkpoints:
     def __init__(self, paths: "NativePaths") -> None:
         self._paths = paths
         self._saved: dict[str, object] = {}
+        self._is_really_saving = False
 
     def install(self) -> None:
         self._real_save = redirect_function(torch.save, self._save)
         self._real_load = redirect_function(torch.load, self._load)
+        keep_until_exit(wrapped(torch.Tensor, "__reduce_ex__", self._pickling))
         # TorchScript and `torch.export` open files from native code.
         keep_until_exit(wrapped(torch._C, "PyTorchFileWriter", self._translating, 0, "w"))
         keep_until_exit(wrapped(torch._C, "import_ir_module", self._translating, 1, "r"))
@@ -62,15 +66,35 @@ class Checkpoints:
 
     # The parameters have torch's names, since callers may use those.
     def _save(self, obj: object, f: Any, *args: object, **options: object) -> None:
+        is_zipped = options.get("_use_new_zipfile_serialization", True)
         if isinstance(f, str | os.PathLike):
             Path(f).write_text(self.keep(obj))
+        elif _tensors().dataless_bytes(obj) > (_MOST_WRITTEN_BYTES if is_zipped else 0):
+            f.write(self.keep(obj).encode())
         else:
             # An open file is a scratch file already.
-            self._real_save(obj, f, *args, **options)
+            with replaced(self, "_is_really_saving", True):
+                self._real_save(obj, f, *args, **options)
+
+    def _pickling(self, reduce: Function) -> Function:
+        """Plain `pickle` has native code write a tensor's bytes, which would crash on one that has none."""
+
+        def wrapper(tensor: torch.Tensor, protocol: int) -> object:
+            if (
+                self._is_really_saving
+                or type(tensor) is not torch.Tensor
+                or not _tensors().has_no_data(tensor)
+            ):
+                return reduce(tensor, protocol)
+            return _tensors().as_pickled(tensor)
+
+        return wrapper
 
     def _load(self, f: Any, map_location: object = None, *args: object, **options: object) -> object:
         ticket = _start_of(f)
         if ticket in self._saved:
+            if not isinstance(f, str | os.PathLike):
+                f.read(_TICKET_LENGTH)
             return self.redeem(ticket, map_location)
         if ticket.startswith(NOT_DOWNLOADED.decode()):
             raise UnavailableError(
