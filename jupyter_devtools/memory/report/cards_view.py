@@ -102,7 +102,7 @@ def _blocks(comparison: CardComparison) -> Iterator[Block]:
         found += [
             finding
             for finding in report.findings
-            if finding.kind in DOUBTFUL_KINDS and finding.level != "note"
+            if (finding.kind in DOUBTFUL_KINDS and finding.level != "note") or finding.kind == "not-compiled"
         ]
     yield Findings(list(dict.fromkeys(found)))
     caveats = dict.fromkeys(getattr(report, "time_caveat", "") for report in reports.values())

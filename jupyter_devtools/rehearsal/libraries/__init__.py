@@ -38,6 +38,7 @@ from jupyter_devtools.rehearsal.libraries import (
     transformers_settings,
     triton,
 )
+from jupyter_devtools.rehearsal.libraries.frameworks import exporters
 from jupyter_devtools.rehearsal.libraries.interface import Guards, Hook, Library, ModelSwitches
 from jupyter_devtools.rehearsal.libraries.settings import CallEdit, Situation
 
@@ -48,6 +49,7 @@ LIBRARIES = (
     diffusers.LIBRARY,
     *displays.LIBRARIES,
     *distributed.LIBRARIES,
+    exporters.LIBRARY,
     gymnasium.LIBRARY,
     *lightning.LIBRARIES,
     peft.LIBRARY,

@@ -77,6 +77,18 @@ def _guard_torch_files(files: ModuleType, guards: Guards) -> None:
             return checkpoints.redeem(ticket, device)
         return checkpoints.moved_to(device, real_load_file(filename, **options))
 
+    def save(tensors: dict[str, Any], metadata: dict[str, str] | None = None) -> object:
+        if any(checkpoints.bytes_of(tensor) is None for tensor in tensors.values()):
+            return _TICKET.encode() + checkpoints.keep(tensors).encode()
+        return real_save(tensors, metadata)
+
+    def load(data: bytes) -> object:
+        if data.startswith(_TICKET.encode()):
+            return checkpoints.redeem(data.decode().removeprefix(_TICKET), "cpu")
+        return real_load(data)
+
+    real_save = redirect_function(files.save, save)
+    real_load = redirect_function(files.load, load)
     redirect_function(files.save_file, save_file)
     real_load_file = redirect_function(files.load_file, load_file)
 

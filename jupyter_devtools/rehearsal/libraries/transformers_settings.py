@@ -74,8 +74,10 @@ def _arguments(situation: Situation) -> NotedCall | None:
 
 def _mixed_precision(situation: Situation) -> CallEdit | None:
     call = _arguments(situation)
-    if call is None or call.values["fp16"] or call.values["bf16"]:
+    if call is None or call.values["fp16"]:
         return None
+    if call.values["bf16"]:
+        return CallEdit("fp16=True in place of bf16", call, {"bf16": "False", "fp16": "True"})
     flag = "bf16" if situation.half == "bfloat16" else "fp16"
     return CallEdit(f"{flag}=True", call, {flag: "True"})
 

@@ -4,7 +4,7 @@ Those that ran are often the largest, or were made to take a rare branch. So typ
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,17 +23,12 @@ _MOST_STAND_INS = 16
 _NOTABLE_BRANCH = 1.5
 
 
-@dataclass
-class _UnevenKind:
-    """Iterations that differ only in the sizes of their items.
+class _SkippedUneven(NamedTuple):
+    """So many iterations of one kind that a jump has skipped, whose items differ in size."""
 
-    Attributes:
-        sizes: Those of each that has run.
-        skipped: For each jump, how many it has skipped, and their mean sizes.
-    """
-
-    sizes: dict[Iteration, Numbers] = field(default_factory=dict)
-    skipped: list[tuple[int, Numbers]] = field(default_factory=list)
+    effect: Effect
+    skipped_count: int
+    mean_sizes: Numbers
 
 
 class LoopTime:
@@ -46,8 +41,14 @@ class LoopTime:
         self._staged: list[Iteration] = []
         # What has stood for the iterations of the last jumps along a curve, and for how many.
         self._on_curve: list[tuple[Iteration, int]] = []
-        # By the first iteration of each kind.
-        self._uneven: dict[Iteration, _UnevenKind] = {}
+        self._uneven: list[_SkippedUneven] = []
+        # Those of the items of each iteration that has run.
+        self._sizes: dict[Iteration, Numbers] = {}
+
+    def note_sizes(self, outlook: Outlook, history: Sequence[Iteration]) -> None:
+        source = _measured_source(outlook)
+        if source is not None:
+            self._sizes |= source.sizes_worked_on(history[-2:])
 
     def count_jump(self, jump: Jump, outlook: Outlook, history: Sequence[Iteration]) -> None:
         # Where each takes longer than the one before, as with a growing cache, the mean lies between both ends.
@@ -62,11 +63,8 @@ class LoopTime:
             self._on_curve.append((usual.example, count))
         self._times_like_next += share_like_next * jump.length
         for effect, count in jump.counts:
-            sizes = _sizes_of_samples(effect, outlook, history)
-            if sizes:
-                uneven = self._uneven.setdefault(effect.samples[0], _UnevenKind())
-                uneven.sizes |= sizes
-                uneven.skipped.append((count, _mean_sizes(outlook, jump.length)))
+            if _measured_source(outlook) is not None and effect.example.staged is None:
+                self._uneven.append(_SkippedUneven(effect, count, _mean_sizes(outlook, jump.length)))
                 continue
             typical = typical_iterations(effect, outlook, history)
             for iteration in typical:
@@ -87,11 +85,14 @@ class LoopTime:
 
     def finish(self, history: Sequence[Iteration], record: LoopRecord, results: LoopResults) -> None:
         """Count what had to wait for the loop's end, when the most iterations have run to choose from."""
-        for kind in self._uneven.values():
-            for count, mean_sizes in kind.skipped:
-                for iteration, share in _nearest_in_size(kind.sizes, mean_sizes):
-                    self._clock.repeat(iteration.launches, share * count)
-        self._uneven = {}
+        for effect, count, mean_sizes in self._uneven:
+            alike = {
+                iteration: sizes for iteration, sizes in self._sizes.items() if _is_of(effect, iteration)
+            }
+            for iteration, share in _nearest_in_size(alike, mean_sizes) if alike else [(effect.example, 1)]:
+                self._clock.repeat(iteration.launches, share * count)
+        self._uneven = []
+        self._sizes = {}
         self._replace_staged(history, record, results)
 
     def _replace_staged(self, history: Sequence[Iteration], record: LoopRecord, results: LoopResults) -> None:
@@ -130,15 +131,16 @@ def _measured_source(outlook: Outlook) -> ItemSource | None:
     return next((source for source in outlook.sources if source.sizes is not None), None)
 
 
-def _sizes_of_samples(
-    effect: Effect, outlook: Outlook, history: Sequence[Iteration]
-) -> dict[Iteration, Numbers]:
-    """Return the sizes that each of an effect's iterations has worked on, as far as they are known."""
-    source = _measured_source(outlook)
-    if source is None or effect.example.staged is not None:
-        return {}
-    sizes = source.sizes_worked_on(history)
-    return {sample: sizes[sample] for sample in effect.samples if sample in sizes and sample.staged is None}
+def _is_of(effect: Effect, iteration: Iteration) -> bool:
+    """Tell whether an iteration went as those of an effect do. It may have run after their last jump."""
+    if iteration.staged is not None or not iteration.index:
+        return False
+    return iteration in effect.samples or _course_of(iteration) == _course_of(effect.example)
+
+
+def _course_of(iteration: Iteration) -> object:
+    outcomes = {site: observation.total for site, observation in iteration.observations.items()}
+    return outcomes, iteration.work._replace(allocations=0)
 
 
 def _mean_sizes(outlook: Outlook, jump_length: int) -> Numbers:

@@ -77,8 +77,14 @@ class ItemSource:
     def sizes_at(self, indices: Outcomes) -> SizeTable:
         assert self.sizes is not None
         positions = self.positions(indices)[:, None] + np.arange(self.count)
-        items = self.sizes[positions % self.length % len(self.sizes)]
-        return items[:, 0] if self.count == 1 else np.hstack([items.max(axis=1), items.sum(axis=1)])
+        items: SizeTable = self.sizes[positions % self.length % len(self.sizes)]
+        if self.count == 1:
+            return items[:, 0]
+        measures = [items.max(axis=1), items.sum(axis=1)]
+        if self.cursor is None:
+            # The code may pad what it has picked to the longest.
+            measures.append(self.count * items.max(axis=1))
+        return np.hstack(measures)
 
 
 class ScatteredSource(NamedTuple):
@@ -312,7 +318,9 @@ class Outlook:
             for position in _firsts_of_few_sizes(coming):
                 if not (done == coming[position]).all(axis=1).any():
                     wanted.append(position)
-        wanted += _typical_if_missing(coming, done)
+        wanted += _typical_if_missing(
+            source.sizes_at(np.arange(min(lap, _MAX_ITEMS_AHEAD // source.count))), coming, done
+        )
         pairs = np.vstack([np.full_like(coming[:1], -np.inf), coming[:-1] + coming[1:]])
         for measures, measures_done in ((coming, done), (pairs, done + done_before)):
             for column, column_done in zip(measures.T, measures_done.T, strict=True):
@@ -325,9 +333,9 @@ class Outlook:
         return [max(first + int(position) - 1 - self.next_index, 0) for position in wanted]
 
 
-def _typical_if_missing(coming: SizeTable, done: SizeTable) -> list[int]:
+def _typical_if_missing(all_sizes: SizeTable, coming: SizeTable, done: SizeTable) -> list[int]:
     """The time of the skipped items is read off at their mean size. So one of about that size has to run."""
-    means = coming.mean(axis=0)
+    means = all_sizes.mean(axis=0)
     column = int(means.argmax())
     tolerance = _TYPICAL_WITHIN * abs(means[column])
     if (abs(done[:, column] - means[column]) <= tolerance).any():

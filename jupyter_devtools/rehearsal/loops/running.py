@@ -294,6 +294,8 @@ class RunningLoop:
             outlook = self._outlook()
         except (TooEarlyError, UnlikeItemsError):
             outlook = None
+        if outlook is not None:
+            self._time.note_sizes(outlook, self._history)
         if outlook is not None and self._record.skipped:
             self._landing.check_sizes(self._history, outlook, self._progress.peak_bytes)
         if outlook is not None and self._is_short(outlook):

@@ -26,7 +26,8 @@ def applies(step: TrainingStep) -> bool:
 
 
 def edit(context: RemedyContext) -> Proposal | None:
-    if not applies(context.step):
+    has_slow_type = any(finding.kind == "slow-bfloat16" for finding in context.report.findings)
+    if not applies(context.step) and not (context.step.model.is_float32 and has_slow_type):
         return None
     proposal = context.library_setting()
     if proposal is None and not context.is_in_trainer:
@@ -43,17 +44,22 @@ def _by_hand(context: RemedyContext) -> Proposal:
     edited = _with_autocast(context, f'torch.autocast("cuda", dtype=torch.{context.half})')
     if _needs_scaler(context):
         edited = _with_scaler(context, edited)
-    return context.proposal("Mixed precision", context.importing_torch(edited))
+    title = "float16 in place of bfloat16" if context.step.uses_autocast else "Mixed precision"
+    return context.proposal(title, context.importing_torch(edited))
 
 
 def _with_autocast(context: RemedyContext, autocast: str) -> Editor:
-    """Replace an autocast that has no effect on the card, or else wrap the forward pass."""
+    """Replace an autocast that has no effect on the card or is slow there, or else wrap the forward pass."""
     step = context.step_anywhere()
-    editors = [context.entry] if step is None else [context.entry, step.editor]
+    editors = [context.entry] if step is None else [step.editor, context.entry]
     for editor in editors:
         calls = editor.calls("autocast")
         if calls:
-            return editor.with_code(editor.code.changed({calls[0]: lambda _: cst.parse_expression(autocast)}))
+            return editor.with_code(
+                editor.code.changed(dict.fromkeys(calls, lambda _: cst.parse_expression(autocast)))
+            )
+    if context.step.uses_autocast:
+        raise NoPlaceError("its autocast is not written next to the step")
     if step is None:
         return _around_inference(context, f"with {autocast}:")
     forward_pass = _forward_pass(step)

@@ -114,7 +114,8 @@ class StepRecorder:
         if name in self.step.module_classes:
             return
         self.step.module_classes.add(name)
-        forward = module_class.forward
+        # The class of a TorchScript module has none.
+        forward = getattr(module_class, "forward", None)
         is_earlier = name in self.step.earlier_names and self._variables.get(name) is module_class
         if is_earlier and isinstance(forward, FunctionType) and forward.__module__ == "__main__":
             definition = definition_of(forward)

@@ -26,6 +26,7 @@ Rules: TypeAlias = tuple[RemedyRule, ...]
 _EFFORTS = (1, 2, 8)
 # A further or stronger edit is only worth its cost if it needs less than this share of what is needed without it.
 _WORTHWHILE_SHARE = 0.99
+_NOTABLY_SLOWER = 1.25
 _MAX_ERROR_CHARACTERS = 120
 _EXACT_RULES = tuple(rule for rule in RULES if not rule.changes_training)
 _MODEL_RULES = tuple(
@@ -171,11 +172,13 @@ class RemedyTrials:
         return run
 
     def _pruned(self, run: EditedRun) -> EditedRun:
-        """Drop each remedy that the later ones have made needless."""
+        """Drop each remedy that the later ones have made needless, unless it saves time."""
         for rule in reversed(run.rules[:-1]):
             if not rule.changes_training:
                 fewer = self.run_with(tuple(other for other in run.rules if other is not rule))
-                if fewer is not None and fewer.report.fits_safely:
+                if fewer is None or not fewer.report.fits_safely:
+                    continue
+                if (self.relative_time(fewer) or 1) < _NOTABLY_SLOWER * (self.relative_time(run) or 1):
                     run = fewer
         return run
 

@@ -136,7 +136,7 @@ def _slow_bfloat16(counts: WorkByLine, gpu: Gpu) -> Iterator[Finding]:
         return
     saving = _saving(counts, gpu, lambda work, _: work.in_type("bfloat16", "float16"))
     if saving.matters:
-        advice = f"float16, with a GradScaler for training, would save {saving}."
+        advice = f"float16, with a GradScaler for training, would save {saving}, and more with attention."
         message = f"The tensor cores of the {gpu.name} do not take bfloat16{saving.place}. {advice}"
         yield Finding("slow-bfloat16", message, source=saving.source, advice=advice)
 

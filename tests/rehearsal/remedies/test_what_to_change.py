@@ -82,6 +82,22 @@ def test_no_edit_turns_off_the_gradients_of_an_attack(notebook):
     assert not any("no-grad" in trial.kinds for trial in report.trials)
 
 
+def test_float16_in_place_of_bfloat16_on_a_t4(notebook):
+    cell = """model = nn.TransformerEncoderLayer(512, 8, batch_first=True).cuda()
+optimizer = torch.optim.AdamW(model.parameters())
+for step in range(100):
+    with torch.autocast("cuda", torch.bfloat16):
+        loss = model(torch.ones(8, 2048, 512, device="cuda")).mean()
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()"""
+    trial = notebook.rehearse(cell, "--on t4 --capacity 3GiB").best_trial
+    assert (trial.kinds, trial.relative_time < 0.5) == (("mixed-precision",), True)
+    assert "bfloat16" not in trial.code
+    assert "scaler.step(optimizer)" in trial.code
+    assert notebook.run(trial.code).fits
+
+
 def test_a_leaner_step_for_a_function(notebook):
     from jupyter_devtools.rehearsal.api import predict_memory
 

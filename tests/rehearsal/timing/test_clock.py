@@ -61,6 +61,13 @@ RUNS = {
         200,
         0.1,
     ),
+    "the shortest first": (
+        "batches = [x[: 1000 + (step // 8) ** 2 * 11] for step in range(200)]\n"
+        f"for epoch in range(2):\n  for rows in batches:\n    train(rows)\n{STEP}",
+        1,
+        400,
+        0.05,
+    ),
     "a limit of steps within an epoch": (
         "step = 0\ndef is_done():\n    return step >= 910\n"
         "while not is_done():\n  for batch in range(100):\n    if is_done() or is_done():\n      break\n"

@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sized
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.cuda.nccl
@@ -12,6 +12,7 @@ from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader
 
+from jupyter_devtools.errors import UnavailableError
 from jupyter_devtools.frameworks.patching import Function, replaced, wrapped
 from jupyter_devtools.frameworks.torch.reading import unobserved
 from jupyter_devtools.rehearsal.cuda.frameworks.calls import tensor_type_name
@@ -47,7 +48,15 @@ def patches_outside_cuda(slot: CardSlot) -> Iterator[AbstractContextManager[None
     yield wrapped(DataLoader, "__iter__", _loading_in_this_process, slot)
     # The answer has to be that of a machine with this card alone.
     yield replaced(torch.backends.mps, "is_available", lambda: False)
+    yield replaced(torch.cuda.CUDAGraph, "__new__", staticmethod(_refuse_graphs), may_be_absent=True)
     yield from _patches_against_compiling(slot)
+
+
+def _refuse_graphs(*args: object, **options: object) -> NoReturn:
+    __tracebackhide__ = True
+    raise UnavailableError(
+        "A rehearsal cannot capture a CUDA graph. Rehearse the step without it: the graph keeps about that much."
+    )
 
 
 def _making_up_addresses(real_address: Function) -> Function:

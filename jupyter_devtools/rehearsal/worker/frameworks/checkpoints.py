@@ -2,6 +2,7 @@
 
 import os
 import zipfile
+from copy import deepcopy
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -28,6 +29,7 @@ class Checkpoints:
 
     _real_save: Function
     _real_load: Function
+    _real_load_script: Function
 
     def __init__(self, paths: "NativePaths") -> None:
         self._paths = paths
@@ -42,7 +44,10 @@ class Checkpoints:
         keep_until_exit(wrapped(torch._C, "PyTorchFileWriter", self._translating, 0, "w"))
         keep_until_exit(wrapped(torch._C, "import_ir_module", self._translating, 1, "r"))
         for script_class in (torch.jit.ScriptModule, torch.jit._script.RecursiveScriptModule):
-            keep_until_exit(replaced(script_class, "save", _save_script))
+            keep_until_exit(
+                replaced(script_class, "save", lambda *args, **options: self.save_script(*args, **options))
+            )
+        self._real_load_script = redirect_function(torch.jit.load, self._load_script)
         # There is no other process to share with, and the kernel would refuse the file that this makes.
         keep_until_exit(replaced(torch.UntypedStorage, "share_memory_", lambda storage: storage))
 
@@ -55,6 +60,24 @@ class Checkpoints:
     def redeem(self, ticket: str, device: object) -> object:
         """Return what was kept, with its tensors on a device."""
         return self.moved_to(device, _tensors().as_on_disk(self._saved[ticket]))
+
+    def save_script(self, model: object, f: str, **options: object) -> None:
+        """Save a model that is compiled or exported. Only native code could copy it to the host."""
+        ticket = _TICKET.format(len(self._saved))
+        self._saved[ticket] = model
+        Path(f).write_text(ticket)
+
+    def saved_script(self, file: object) -> Any:
+        """Return a second model like one that `save_script` was given, or None for any other file."""
+        return deepcopy(self._saved.get(_start_of(file)))
+
+    def _load_script(
+        self, f: object, map_location: object = None, *args: object, **options: object
+    ) -> object:
+        model = self.saved_script(f)
+        if model is None:
+            return self._real_load_script(f, map_location, *args, **options)
+        return model if map_location is None else model.to(map_location)
 
     def moved_to(self, device: object, loaded: object) -> object:
         return _tensors().moved_to(device, loaded)
@@ -122,10 +145,6 @@ class Checkpoints:
 def _tensors() -> ModuleType:
     """This file is imported along with torch, and so perhaps in the middle of the import of the card's own files."""
     return import_module("jupyter_devtools.rehearsal.worker.frameworks.saved_tensors")
-
-
-def _save_script(module: object, f: str, **options: object) -> None:
-    Path(f).write_bytes(b"")
 
 
 def _start_of(file: Any) -> str:
