@@ -109,6 +109,7 @@ NOT_PATCHES = {
     "notebook/tracebacks.py": "IPython's hook on one error",
     "placement/frameworks/torch/default_device.py": "the assignment that its wrapper of `__setattr__` was asked for",
     "rehearsal/cuda/frameworks/torch_patches.py": "the options of a DataLoader, in the rehearsal's process",
+    "rehearsal/libraries/frameworks/exporters.py": "its own copy of a model",
     "rehearsal/loops/state.py": "the user's counters, which a jump moves on in the rehearsal's process",
     "rehearsal/magics.py": "`sys.argv`, as `%run` does",
     "rehearsal/run.py": "`sys.argv`, as Python does for a script",

@@ -140,7 +140,8 @@ def overestimates(notes: NoteLog, choices: Iterable[WatchSite]) -> tuple[Unseen,
         )
         for site in choices
     ]
-    return (*masks, *tests)[:_MAX_LISTED]
+    # Two tests on one line would read the same.
+    return tuple(dict.fromkeys((*masks, *tests)))[:_MAX_LISTED]
 
 
 _NOTHING_ON_GPU = Finding(

@@ -51,6 +51,8 @@ def _bound(kind: str, numbers: Sequence[Any], extreme: Extreme) -> Any:
             return high if is_largest else low
         case "randint" | "randrange" | "integers", [low, high]:
             return high - 1 if is_largest else low
+        case "randrange", [low, high, step]:
+            return range(low, high, step)[-1] if is_largest else low
         case "randint" | "randrange" | "integers", [high]:
             return high - 1 if is_largest else 0
         # Far below its mean, such a draw might be no valid size.

@@ -61,20 +61,25 @@ def extend(collection: Any, assign: Assign, length: int, pattern_length: int) ->
 
 
 class ExtendedQueues:
-    """The bounded queues to which a jump has added stand-ins."""
+    """The bounded queues to which a jump has added stand-ins, as it kept memory on the card."""
 
     def __init__(self) -> None:
         # A deque has no hash.
         self._by_id: WeakValueDictionary[int, deque[Any]] = WeakValueDictionary()
 
-    def add(self, collection: object) -> None:
-        if type(collection) is deque and collection.maxlen is not None:
+    def add(self, collection: Any) -> None:
+        is_bounded = type(collection) is deque and collection.maxlen is not None
+        if is_bounded and collection and not isinstance(collection[-1], int | float | str):
             self._by_id[id(collection)] = collection
 
+    @property
+    def has_full_one(self) -> bool:
+        return any(len(queue) == queue.maxlen for queue in self._by_id.values())
+
     def keep_stand_ins_last(self) -> None:
-        """Have each drop its real items first. Each of those frees its own memory, and a stand-in none."""
+        """Have each that is full drop its real items first. Those free their own memory, and a stand-in none."""
         for queue in self._by_id.values():
-            if queue and not isinstance(queue[0], int | float | str):
+            if len(queue) == queue.maxlen:
                 counts = Counter(map(id, queue))
                 real = [item for item in queue if counts[id(item)] == 1]
                 stand_ins = [item for item in queue if counts[id(item)] > 1]

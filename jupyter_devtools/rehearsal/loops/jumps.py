@@ -78,7 +78,9 @@ class Jump(NamedTuple):
     def work_after(self, work: WorkDone) -> WorkDone:
         """Add the work of its iterations to that before it."""
         for effect, count in self.counts:
-            pairs = zip(work, effect.example.work, strict=True)
+            # One that was made to take a rare branch has done more than the skipped ones.
+            natural = [sample for sample in effect.samples if sample.staged is None]
+            pairs = zip(work, (natural[-1] if natural else effect.example).work, strict=True)
             work = WorkDone(*(done + count * more for done, more in pairs))
         return work
 

@@ -3,7 +3,7 @@
 Each allocation that a real iteration has left gets a copy for each skipped one. The copies are freed with it.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from jupyter_devtools.memory.profile.allocation import Allocation
@@ -11,6 +11,7 @@ from jupyter_devtools.rehearsal.cuda.memory.allocator import GRAIN
 from jupyter_devtools.rehearsal.cuda.memory.card_memory import CardMemory
 from jupyter_devtools.rehearsal.cuda.sizes import round_up
 from jupyter_devtools.rehearsal.cuda.trace import CardTrace, Freed
+from jupyter_devtools.rehearsal.loops.enlarging import ExtendedQueues
 from jupyter_devtools.rehearsal.loops.sites import WatchSite
 
 # So many copies leave the same gaps in the allocator as real ones. The rest are joined, into pieces that leave none.
@@ -33,10 +34,20 @@ class Origin(NamedTuple):
 
 
 class KeptMemory:
-    """It frees in answer to events, so make it after the trace's other readers."""
+    """It frees in answer to events, so make it after the trace's other readers.
 
-    def __init__(self, trace: CardTrace, memory: CardMemory) -> None:
+    Args:
+        is_in_loop: Tells whether any loop is running.
+    """
+
+    def __init__(
+        self, trace: CardTrace, memory: CardMemory, queues: ExtendedQueues, is_in_loop: Callable[[], bool]
+    ) -> None:
         self._memory = memory
+        self._queues = queues
+        self._is_in_loop = is_in_loop
+        # The copies whose originals a full queue has dropped. They stand for its other items, while it stays full.
+        self._in_queue: list[Allocation] = []
         # By the number of the original.
         self._copies: dict[int, list[Allocation]] = {}
         self._origins: dict[int, Origin] = {}
@@ -76,10 +87,20 @@ class KeptMemory:
         return None
 
     def _read_free(self, event: Freed) -> None:
+        released = []
+        if self._in_queue and not self._queues.has_full_one:
+            released = self._in_queue
+            self._in_queue = []
         if event.number in self._copies:
-            self._freed.append((self._origins.pop(event.number), event.nbytes))
-            for copy in self._copies.pop(event.number):
-                self._memory.release(copy)
+            origin = self._origins.pop(event.number)
+            copies = self._copies.pop(event.number)
+            if self._queues.has_full_one and self._is_in_loop():
+                self._in_queue += copies
+            else:
+                self._freed.append((origin, event.nbytes))
+                released += copies
+        for copy in released:
+            self._memory.release(copy)
 
 
 def _count_alive(allocations: Mapping[int, int], nbytes: int, alive: Collection[int]) -> int:

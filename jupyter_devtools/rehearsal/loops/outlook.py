@@ -160,7 +160,7 @@ class Outlook:
 
     def _read_test(self, site: WatchSite, seen: Sequence[tuple[int, Observation]]) -> None:
         forecast = forecast_of(site, seen, self._earlier.get(site))
-        if forecast is not None:
+        if forecast is not None and not (forecast.is_constant and site.reads_learning_rate):
             self.forecasts[site] = forecast
         elif site.kind is SiteKind.LOOKUP and seen[-1][1].source:
             # Any of a few unlike things may come next.

@@ -47,6 +47,7 @@ WATCH = "__rehearsed_loops__"
 _MIDDLE = "__middle_of_chain__"
 # Such a compiler, as Numba's or Triton's, would not know the watch.
 _COMPILERS = re.compile("jit|vectorize")
+_LEARNING_RATE = re.compile(r"\[.lr.\]|get_(last_)?lr\(|^(current_)?lr\b")
 # The functions that `LoopWatch.visible` has stand-ins for.
 _WATCHED_FUNCTIONS = {
     "enumerate",
@@ -251,6 +252,7 @@ class _Rewriter(ast.NodeTransformer):
         site = self._site(SiteKind.COMPARISON, test)
         if self._is_users:
             site = replace(site, sides=sides, reads=names_in([test], ast.Load), decides=decides)
+            site.reads_learning_rate = bool(_LEARNING_RATE.search(ast.unparse(test)))
         if isinstance(test, ast.Compare):
             return self._comparison(test, site)
         if isinstance(test, ast.Constant):

@@ -82,6 +82,8 @@ class RunningLoop:
         self._number_at_start = len(run.progress.levels)
         self._launch_at_start = run.progress.clock.position
         self._staged_outside: WatchSite | None = None
+        # How many iterations had run when each site last drew a random number.
+        self._last_draws: dict[WatchSite, int] = {}
         self._since_jump = 0
         self._resume_at = 0
         self._seemed_endless_at = 0
@@ -180,6 +182,7 @@ class RunningLoop:
         with self._run.loading():
             self._end_iteration()
             has_end = not self._is_planning() or self._skip_ahead()
+        self._run.queues.keep_stand_ins_last()
         self._start_iteration()
         return has_end or self.ends()
 
@@ -190,7 +193,12 @@ class RunningLoop:
         self._drawn_at.add(site)
         if not is_first or not self._may_skip:
             return None
-        return self._run.uncertainty.extreme_of_draw(site, self._record.ran)
+        ran = self._record.ran
+        last_ran = self._last_draws.get(site)
+        self._last_draws[site] = ran
+        # What is drawn only now and then, as a size for the next ten batches is, may not come up a third time.
+        is_rare = last_ran is not None and ran > last_ran + 1
+        return self._run.uncertainty.extreme_of_draw(site, ran, is_rare=is_rare)
 
     def _wants_largest(self, site: WatchSite) -> bool:
         return self.extreme_to_draw(site) is Extreme.LARGEST
@@ -416,7 +424,8 @@ class RunningLoop:
         work = jump.work_after(self._progress.work())
         targets = {key: self._snapshot[key] + total for key, total in totals.items()}
         rates = {key: max(effect.changes.get(key, 0) for effect, _ in jump.counts) for key in totals}
-        self._landing.expect_lengths(self._state.move_to(targets, rates, self._run.memory, self._run.queues))
+        queues = self._run.queues if jump.kept_bytes else None
+        self._landing.expect_lengths(self._state.move_to(targets, rates, self._run.memory, queues))
         self._snapshot |= targets
         if self._parent is not None:
             outlook.note_second_evaluations(self._parent.observations)

@@ -99,6 +99,7 @@ class WatchSite:
         reads: The names and attributes in it.
         decides: The names and attributes whose values depend on its outcome.
         is_curve: Whether its members are the turning points of a function, such as one that schedules a size.
+        reads_learning_rate: Whether it tests that, which a scheduler may change at any time out of the watch's sight.
     """
 
     kind: SiteKind
@@ -109,6 +110,7 @@ class WatchSite:
     reads: frozenset[str] = frozenset()
     decides: frozenset[str] = frozenset()
     is_curve: bool = False
+    reads_learning_rate: bool = False
 
     @property
     def source(self) -> Source:
@@ -131,11 +133,19 @@ def side_of(code: Iterable[ast.AST]) -> Side:
         return Side.LOOP_END
     if any(isinstance(part, ast.Raise) or _calls_exit(part) for part in parts):
         return Side.SKIP
-    if any(map(may_take_memory, parts)):
+    if any(map(may_take_memory, parts)) or any(map(_may_choose_size, parts)):
         return Side.WORK
     if any(isinstance(part, ast.Continue | ast.Return) for part in parts):
         return Side.SKIP
     return Side.NOTHING
+
+
+def _may_choose_size(code: ast.AST) -> bool:
+    """Tell whether a branch picks a number or a variable that may be a size or a batch, as `length = 1024` does."""
+    match code:
+        case ast.Constant(int() as number) | ast.Assign(value=ast.Constant(int() as number)):
+            return number > 1
+    return isinstance(code, ast.Name | ast.Attribute | ast.BinOp)
 
 
 def may_take_memory(code: ast.AST) -> bool:

@@ -109,7 +109,7 @@ class LoopState:
         targets: Mapping[Key, float],
         rates: Mapping[Key, float],
         memory: CardMemory,
-        queues: ExtendedQueues,
+        queues: ExtendedQueues | None,
     ) -> Snapshot:
         """Give numbers, lengths and axes new values. `rates` tell how many of a list's last items to repeat.
 
@@ -129,7 +129,8 @@ class LoopState:
                     assign(_like(value, targets[NUMBER, path]))
             elif (LENGTH, path) in targets:
                 extend(value, assign, int(targets[LENGTH, path]), max(int(rates[LENGTH, path]), 1))
-                queues.add(value)
+                if queues is not None:
+                    queues.add(value)
             elif isinstance(value, torch.Tensor | np.ndarray):
                 lengths = [
                     int(targets.get((axis, path), length)) for axis, length in enumerate(shape_of(value))
@@ -139,7 +140,6 @@ class LoopState:
                     enlarge(value, assign, lengths, axis_rates, memory)
                 else:
                     left_paths.add(path)
-        queues.keep_stand_ins_last()
         return {key: target for key, target in targets.items() if key[1] in left_paths}
 
     def _walk(self) -> Iterator[ReachedValue]:

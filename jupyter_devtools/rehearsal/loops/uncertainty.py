@@ -50,6 +50,7 @@ class Uncertainty:
         self._exits_passed: Counter[WatchSite] = Counter()
         # The variables that such tests have decided, as that which counts the epochs without a better loss.
         self._assumed_names: set[str] = set()
+        self._rare_draws: set[WatchSite] = set()
         self._irregular: set[WatchSite] = set()
 
     def note_assumed(self, site: WatchSite) -> None:
@@ -82,9 +83,14 @@ class Uncertainty:
         self.unforeseeable.add(site)
         return any(self._has_work_to_show(site, outcome) for outcome in (False, True))
 
-    def extreme_of_draw(self, site: WatchSite, iterations_run: int) -> Extreme | None:
+    def extreme_of_draw(self, site: WatchSite, iterations_run: int, *, is_rare: bool) -> Extreme | None:
         """Any draw may come in a long run. Each extreme comes twice in a row, as a step leaves things to the next."""
-        extreme = _EXTREMES[iterations_run % len(_EXTREMES)] if self._takes_most else None
+        if not self._takes_most:
+            return None
+        extreme = _EXTREMES[iterations_run % len(_EXTREMES)]
+        if is_rare:
+            extreme = None if site in self._rare_draws else Extreme.LARGEST
+            self._rare_draws.add(site)
         if extreme is not None:
             self.staged = site
             if site not in self.certain_draws:

@@ -2,9 +2,11 @@
 
 import builtins
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from datetime import datetime, timedelta
 from functools import partial
+from itertools import islice
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,7 +19,7 @@ from jupyter_devtools.rehearsal.cuda.values.numbers import AssumedNumber
 from jupyter_devtools.rehearsal.loops.cursors import STAND_INS, IterationTools, cursor_over
 from jupyter_devtools.rehearsal.loops.draws import Extreme, extreme_number, is_draw, largest_items
 from jupyter_devtools.rehearsal.loops.forecasts import SHORT_COLLECTION
-from jupyter_devtools.rehearsal.loops.item_sizes import UnlikeItemsError
+from jupyter_devtools.rehearsal.loops.item_sizes import SizeTable, UnlikeItemsError, table_of_collection
 from jupyter_devtools.rehearsal.loops.lookups import Unskippable, operands_of_crop
 from jupyter_devtools.rehearsal.loops.observations import Operands
 from jupyter_devtools.rehearsal.loops.rewriting import WATCH
@@ -32,6 +34,7 @@ from jupyter_devtools.source.location import is_users_file
 _NUMBERS: Any = (int, float, np.integer, np.floating)
 _PLAIN_NUMBERS = (int, float)
 _MOST_MEMBERS = 10_000
+_MOST_SIZES_IN_RANGE = 4096
 _UNSKIPPABLE = Unskippable()
 # What a loop that is not watched runs within.
 _PLAIN_LOOP = nullcontext(SimpleNamespace(over=lambda items: items, goes_on=lambda: True, ends=lambda: False))
@@ -183,7 +186,11 @@ class LoopWatch:
     def among(self, site: int, value: Any, bounds: Any) -> Any:
         """Pass on a value that is about to be looked for among some others."""
         is_observed = self.run is not None and self.run.observations is not None
-        if is_observed and type(value) in _PLAIN_NUMBERS and isinstance(bounds, list | tuple | dict):
+        if (
+            is_observed
+            and type(value) in _PLAIN_NUMBERS
+            and isinstance(bounds, list | tuple | dict | np.ndarray)
+        ):
             assert self.run is not None
             _note_comparison(self.run, SITES[site], value in bounds, value, 0, bounds)
         return value
@@ -237,9 +244,9 @@ def _draw(run: WatchedRun, site: WatchSite, function: Any, *args: Any, **kwargs:
         return drawn
     loop = run.working_loop()
     items = args[0]
-    if isinstance(items, list | tuple) and function.__name__ in ("choice", "choices", "sample"):
+    if isinstance(items, list | tuple | range) and function.__name__ in ("choice", "choices", "sample"):
         try:
-            sizes = run.collections.describe(items).sizes()
+            sizes = _sizes_of_choices(run, items)
         except UnlikeItemsError:
             run.note(
                 run.cursor_site_of(site, SiteKind.LOOKUP), Operands(len(run.progress.levels)), 0, _UNSKIPPABLE
@@ -258,6 +265,13 @@ def _draw(run: WatchedRun, site: WatchSite, function: Any, *args: Any, **kwargs:
     return drawn if extreme is None else extreme_number(function, args, extreme)
 
 
+def _sizes_of_choices(run: WatchedRun, items: Any) -> SizeTable | None:
+    if isinstance(items, range):
+        # A long one has positions in the data, and no sizes.
+        return table_of_collection(list(items)) if len(items) <= _MOST_SIZES_IN_RANGE else None
+    return run.collections.describe(items).sizes()
+
+
 def _note_comparison(
     run: WatchedRun, site: WatchSite, outcome: int, value: Any, modulus: Any, other: Any
 ) -> None:
@@ -268,17 +282,25 @@ def _note_comparison(
         other = _as_number(other)
         if other is not None:
             run.note(site, Operands(value, other, modulus), outcome)
-    elif isinstance(other, list | tuple | set | frozenset | range | dict) and len(other) <= _MOST_MEMBERS:
+    elif isinstance(other, Collection) and not isinstance(other, str | bytes):
         assert run.observations is not None
-        members = (
-            None if site in run.observations else [member for member in other if isinstance(member, _NUMBERS)]
-        )
+        members = None if site in run.observations else _numbers_among(other)
         run.note(site, Operands(value, 0, modulus), outcome, members)
+
+
+def _numbers_among(collection: Any) -> list[float]:
+    if isinstance(collection, np.ndarray | torch.Tensor):
+        collection = collection.flatten().tolist()
+    return [member for member in islice(collection, _MOST_MEMBERS) if isinstance(member, _NUMBERS)]
 
 
 def _as_number(value: Any) -> Any:
     if isinstance(value, _NUMBERS):
         return None if type(value) is bool else value
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, datetime):
+        return value.timestamp()
     if isinstance(value, torch.Tensor) and value.numel() == 1:
         return value.item()
     return None

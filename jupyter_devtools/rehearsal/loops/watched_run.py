@@ -50,8 +50,8 @@ class WatchedRun:
         self.memory = card.memory
         self._abort = abort
         self.progress = RunProgress(card.trace)
-        self.kept = KeptMemory(card.trace, card.memory)
         self.queues = ExtendedQueues()
+        self.kept = KeptMemory(card.trace, card.memory, self.queues, lambda: bool(self.loops))
         self.light_calls = LightCalls(card, self.progress, self._start_without_light_calls)
         self.results = LoopResults(card.trace, card.users_line)
         self.uncertainty = Uncertainty(takes_most=not script.assumes_least)

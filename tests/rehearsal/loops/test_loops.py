@@ -201,3 +201,15 @@ def test_gaps_after_skipped_growth_give_no_firm_verdict(notebook):
     assert report.peak_bytes < report.capacity_bytes - report.context_bytes < report.needed_bytes
     assert report.fits is None
     assert "gaps" in report.unseen[0].what
+
+
+def test_a_replay_buffer_on_the_card_stays_full_until_it_is_cleared(notebook):
+    report = notebook.rehearse(
+        "import random\nfrom collections import deque\nmemory = deque(maxlen=20_000)\nfor step in range(10**6):\n"
+        "    memory.append(torch.zeros(2**16, device='cuda'))\n"
+        "    if step > 1000 and step % 4 == 0:\n        torch.cat(random.sample(memory, 4))\n"
+        "torch.ones(2**28, device='cuda')\nmemory.clear()\ntorch.ones(1, device='cuda')"
+    )
+    assert report.peak_bytes == pytest.approx(20_000 * MIB / 4 + 1024 * MIB, rel=0.001)
+    assert report.end_bytes < MIB
+    assert report.loops[0].iterations_run < 200

@@ -100,6 +100,20 @@ LATE_PEAKS = {
     f"{STEPS}    schedule.step()\n    if schedule.last_epoch == 7000: train(long)",
     "clock": f"last = time.time()\n{STEPS}    if time.time() - last > 3600:\n        train(long)\n"
     "        last = time.time()",
+    "date": "from datetime import datetime, timedelta\nlast = datetime.now()\n"
+    f"{STEPS}    if datetime.now() - last > timedelta(hours=1): train(long)",
+    "a size by the clock": "last = time.time()\n"
+    f"{STEPS}    train(torch.ones(8 if time.time() - last < 3600 else 2**18, 1))",
+    "a batch by the loss": f"{STEPS}    train(short if loss.item() > 0.5 else long)",
+    "steps in an array": f"steps = np.arange(7000, 9000, 500)\n{STEPS}    if step in steps: train(long)",
+    "drawn now and then": "for step in range(10**6):\n    if step % 10 == 0: rows = random.randint(1, 2**18)\n"
+    "    train(torch.ones(rows, 1))",
+    "a size by the learning rate": "schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=99)\n"
+    "first = optimizer.param_groups[0]['lr']\nfor epoch in range(1000):\n"
+    "    schedule.step(train(short if optimizer.param_groups[0]['lr'] >= first else long).item())",
+    "drawn from a range": "for step in range(10**6):\n"
+    "    train(torch.ones(random.choice(range(0, 2**18 + 1, 2**10)), 1))",
+    "drawn in steps": "for step in range(10**6): train(torch.ones(random.randrange(0, 2**18 + 1, 2**10), 1))",
     "chance": f"{STEPS}    if random.random() < 1e-4: train(long)",
     "best loss": f"best = 0.5\n{STEPS}    if loss.item() < best:\n        best = loss.item()\n        train(long)",
     "ramp": "for step in range(2**14): train(torch.ones(16 * step + 16, 1))",

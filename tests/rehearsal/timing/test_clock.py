@@ -231,6 +231,12 @@ def test_a_final_checkpoint_counts_for_the_run_and_not_for_a_step(notebook):
     assert saving.total_seconds > 1.2 * plain.total_seconds
 
 
+def test_steps_in_a_branch_of_the_clock_are_not_counted_for_each_iteration(notebook):
+    cell = f"import time\nstarted = time.time()\nfor step in range(10_000):\n    train(x)\n{STEP}\n"
+    cell += "    if time.time() - started > 600:\n        train(x)\n        optimizer.step()"
+    assert notebook.rehearse(SET_UP.format(depth=1) + cell).step_count == pytest.approx(10_000, abs=2)
+
+
 def test_a_last_step_with_fewer_parts_counts(notebook):
     cell = "for parts in torch.arange(313).split(4):\n    for part in range(len(parts)):\n        train(x)\n"
     cell += "        if part == len(parts) - 1:\n            optimizer.step()"
