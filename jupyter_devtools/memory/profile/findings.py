@@ -49,7 +49,8 @@ def _advice_on_growth(kept: Sequence[RecordedBuffer]) -> str:
     if total_bytes(buffer for buffer in kept if buffer.role == ACTIVATION) > half:
         return (
             "A loss or an output that is summed or stored keeps its whole autograd graph. Keep loss.item() or "
-            "out.detach() in its place, or run the loop under torch.no_grad(). %memory names the holder."
+            "out.detach() in its place, or run the loop under torch.no_grad(). If it has no graph, move it to the "
+            "CPU, or clear the list that collects it. %memory names the holder."
         )
     return "%memory names the holder."
 

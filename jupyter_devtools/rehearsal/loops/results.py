@@ -43,6 +43,7 @@ class LoopRecord:
     count: int = 0
     ran: int = 0
     skipped: int = 0
+    skipped_since_growth: int = 0
     kept_bytes: int = 0
     grown_bytes: int = 0
     is_rising: bool = False
@@ -64,6 +65,9 @@ class LoopRecord:
     @property
     def growth(self) -> int:
         """The bytes that each iteration leaves."""
+        if self.skipped_since_growth > self.count / 2:
+            # The growth has ended, as it does when a replay buffer is full.
+            return 0
         if self.skipped:
             return self.kept_bytes // self.skipped
         return max(min(self.last_gains), 0) if len(self.last_gains) == _GAINS_KEPT else 0
@@ -74,13 +78,16 @@ class LoopRecord:
             self.second_iteration_at = iteration.launches.stop
         self.runs_model |= bool(iteration.work.model_calls or iteration.work.backward_passes)
         if iteration.index:
+            # What the iterations before it have kept too is not the branch's doing.
+            own_bytes = iteration.gain - max(min(self.last_gains, default=0), 0)
+            if chosen is not None and own_bytes > 0:
+                self.chosen[chosen] = own_bytes
             self.last_gains = [*self.last_gains[1 - _GAINS_KEPT :], iteration.gain]
-            if chosen is not None and iteration.gain > 0:
-                self.chosen[chosen] = iteration.gain
 
     def note_jump(self, jump: Jump) -> None:
         self.skipped += jump.length
         self.kept_bytes += jump.kept_bytes
+        self.skipped_since_growth = 0 if jump.kept_bytes else self.skipped_since_growth + jump.length
         for effect, count in jump.counts:
             if effect.grows:
                 self.is_rising = True

@@ -213,3 +213,13 @@ def test_a_replay_buffer_on_the_card_stays_full_until_it_is_cleared(notebook):
     assert report.peak_bytes == pytest.approx(20_000 * MIB / 4 + 1024 * MIB, rel=0.001)
     assert report.end_bytes < MIB
     assert report.loops[0].iterations_run < 200
+
+
+def test_a_branch_of_chance_is_not_blamed_for_a_bounded_buffer(notebook):
+    report = notebook.rehearse(
+        "import random\nfrom collections import deque\nmemory = deque(maxlen=10_000)\nfor step in range(500_000):\n"
+        "    action = torch.ones(8, device='cuda').argmax() if random.random() > 0.1 else torch.tensor(0).cuda()\n"
+        "    memory.append((torch.zeros(2**15, device='cuda'), action))"
+    )
+    assert (report.fits, report.growth) == (True, None)
+    assert report.peak_bytes == pytest.approx(10_000 * 2**17, rel=0.01)
