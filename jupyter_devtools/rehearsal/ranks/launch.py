@@ -94,6 +94,11 @@ class Launchers:
 
     def check_world_size(self, size: int) -> None:
         __tracebackhide__ = True
+        if size == GPUS_PER_HOST and self.rank.world_size > size:
+            raise InvalidArgumentError(
+                f"The code starts the processes of one host, which has {size} cards, and --on gives it "
+                f"{self.rank.world_size:,}. For several hosts, write it for torchrun, or set Lightning's num_nodes."
+            )
         if size != self.rank.world_size:
             raise InvalidArgumentError(
                 f"The code is written for {size:,} cards, and --on gives it {self.rank.world_size:,}. "

@@ -201,7 +201,7 @@ def _what_else_would_help(search: RemedyTrials) -> Iterator[Finding]:
             nbytes += by_role[GRADIENT] + by_role[OPTIMIZER_STATE]
         message = (
             f"{what} {format_bytes(nbytes)}, so no smaller batch helps. "
-            "It takes fewer trained weights, a narrower type, a larger card or more of them."
+            "It takes fewer trained weights, a narrower type, a larger card, or sharding over several with FSDP."
         )
         yield Finding("weights-too-large", message)
     elif search.size_that_fits is not None:

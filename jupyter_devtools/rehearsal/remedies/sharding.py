@@ -6,16 +6,20 @@ from dataclasses import replace
 
 import libcst as cst
 
+from jupyter_devtools.memory.roles import PARAMETER
 from jupyter_devtools.rehearsal.libraries.calls import NotedCall
 from jupyter_devtools.rehearsal.remedies.context import Proposal, RemedyContext
 from jupyter_devtools.rehearsal.remedies.editor import Editor, NoPlaceError, open_entry
 from jupyter_devtools.rehearsal.remedies.separability import NotSeparableError
 from jupyter_devtools.rehearsal.remedies.sharded_saving import gathering_saved_weights
+from jupyter_devtools.rehearsal.remedies.staying_on_host import move_of, without_moves
 from jupyter_devtools.rehearsal.remedies.step import TrainingStep
 from jupyter_devtools.rehearsal.script import Script
 from jupyter_devtools.source.edits import Change, last_name, parse_statements
 
 _WRAPPER = "DistributedDataParallel"
+# Weights that take more leave no room for their first shards.
+_MOST_OF_CARD = 0.8
 _CARDS_FLAG = re.compile(r"(--on[ =]+)(?:(?!\s+--|\s*#).)+")
 
 
@@ -42,8 +46,13 @@ def _in_place_of_ddp(context: RemedyContext) -> Proposal | None:
     # Otherwise a library has made it, during a call of the user's.
     if not re.fullmatch(rf"(?i){_WRAPPER}|ddp", last_name(call.func) or "") or not call.args:
         return None
-    edited, model = _sharded(context, editor, call, noted)
+    names = {re.sub(r"\.(to|cuda)\(.*", "", editor.code.text_of(call.args[0].value))}
+    is_huge = context.report.bytes_by_role[PARAMETER] > _MOST_OF_CARD * (context.report.capacity_bytes or 0)
+    move = move_of(context.script, names) if is_huge else ""
+    edited, model = _sharded(context, editor, call, noted, move)
     script = context.script.with_text(edited.source.file, edited.code.text)
+    if move:
+        script = without_moves(script, names)
     count = context.script.world_size or 1
     for source in script.code:
         if f"{model}." in source.text:
@@ -51,14 +60,18 @@ def _in_place_of_ddp(context: RemedyContext) -> Proposal | None:
             using = gathering_saved_weights(using, model, context.unused_name("weights", using), count)
             script = script.with_text(source.file, _without_wrappers_attributes(using, model).code.text)
     title = f"Sharding with fully_shard on {count} cards"
+    if move:
+        title += ", from the host's memory"
     current = context.report.device_count or 1
     if count != current:
         title += f" (changes the training: a step has {count / current:g} times the samples)"
     return Proposal(title, script, _check, changes_training=count != current)
 
 
-def _sharded(context: RemedyContext, editor: Editor, call: cst.Call, noted: NotedCall) -> tuple[Editor, str]:
-    """Return the edit, and the code that names the model."""
+def _sharded(
+    context: RemedyContext, editor: Editor, call: cst.Call, noted: NotedCall, move: str
+) -> tuple[Editor, str]:
+    """Return the edit, and the code that names the model. With `move`, the model is taken to be on the host."""
     code = editor.code
     line = code.lines_of(call).start
     [statement] = code.statements_covering([line])
@@ -71,7 +84,7 @@ def _sharded(context: RemedyContext, editor: Editor, call: cst.Call, noted: Note
     optimizer_line = _optimizer_made_before(context.step, editor, line)
     if optimizer_line is not None and not inner.isidentifier():
         raise NoPlaceError("the optimizer is made before the model is wrapped")
-    lines = _sharding_lines(context, editor, model if optimizer_line is None else inner, noted)
+    lines = _sharding_lines(context, editor, model if optimizer_line is None else inner, noted, move)
     assignment = [] if model == inner else [f"{model} = {inner}"]
     comment = statement.trailing_whitespace.comment
     ending = "" if comment is None else f"  {comment.value}"
@@ -91,16 +104,26 @@ def _optimizer_made_before(step: TrainingStep, editor: Editor, line: int) -> int
     return next(filter(None, (editor.line_that_sets(name, line) for name in names)), None)
 
 
-def _sharding_lines(context: RemedyContext, editor: Editor, model: str, noted: NotedCall) -> list[str]:
+def _sharding_lines(
+    context: RemedyContext, editor: Editor, model: str, noted: NotedCall, move: str
+) -> list[str]:
     tensor = context.unused_name("tensor", editor)
     block = context.unused_name("block", editor)
     lines = [
         "from torch.distributed import broadcast",
         "from torch.distributed.fsdp import fully_shard",
         f"for {tensor} in [*{model}.parameters(), *{model}.buffers()]:",
-        f"    broadcast({tensor}.data, 0)  # All ranks start alike, as under DDP.",
-        f"del {tensor}",
     ]
+    if move:
+        copy = context.unused_name("on_card", editor)
+        lines += [
+            f"    {copy} = {tensor}.data{move}",
+            f"    broadcast({copy}, 0)  # All ranks start alike, as under DDP.",
+            f"    {tensor}.data.copy_({copy})",
+            f"del {tensor}, {copy}",
+        ]
+    else:
+        lines += [f"    broadcast({tensor}.data, 0)  # All ranks start alike, as under DDP.", f"del {tensor}"]
     for path in noted.values["block_lists"]:
         lines += [f"for {block} in {model}{path}:", f"    fully_shard({block})"]
     return [*lines, f"fully_shard({model})"]

@@ -33,7 +33,9 @@ def why_not_safe(script: Script, outcome: RehearsalOutcome, unsharded: TrainingS
             return "it could not be rehearsed for all the ranks that differ"
     if outcome.report.unseen:
         return f"its rehearsal did not see {outcome.report.unseen[0].what}"
-    if unsharded.finds_unused_weights:
+    # A Trainer sets that by itself, just in case.
+    is_asked_for = any("find_unused_parameters" in source.text for source in script.code)
+    if unsharded.finds_unused_weights and is_asked_for:
         return f"`find_unused_parameters=True` {_SKIPS_WEIGHTS}"
     before = unsharded.optimizer
     after = outcome.step.optimizer

@@ -198,3 +198,17 @@ def test_the_title_says_that_batch_norm_differs(notebook):
     report = rehearsed(notebook, cell, "--on t4:2 --capacity 280MiB")
     [trial] = [trial for trial in report.trials if "sharding" in trial.kinds]
     assert "own running statistics" in trial.titles[0]
+
+
+@pytest.mark.slow
+def test_weights_that_exceed_a_card_are_sharded_from_the_host(notebook):
+    cell = MODEL.replace("range(8)]", "range(32)]") + WRAP + OPTIMIZER + TRAIN.replace("21, 8", "8, 8")
+    trial = rehearsed(notebook, cell, "--on t4:2 --capacity 250MiB").best_trial
+    assert (trial.kinds[0], trial.fits, trial.device_count) == ("sharding", True, 8)
+    assert "nn.Sequential(*blocks)\n" in trial.code
+    original, sharded = (
+        really_run(f"width, device, backend = 6, 'cpu', 'gloo'\n{code}{SAVED}")
+        for code in (cell, trial.code.partition("\n")[2])
+    )
+    for name, weight in original.items():
+        assert sharded[name] == pytest.approx(weight, abs=1e-5)
