@@ -34,6 +34,8 @@ class LandingCheck:
         self._start_again = start_again
         # The forecasts that the last jump rested on, for the sites that have not been seen since.
         self._forecasts: dict[WatchSite, Forecast] = {}
+        # An earlier jump has done without a forecast for these. One that fits them later may do so by chance.
+        self._irregular: set[WatchSite] = set()
         # What the next iteration has to take, if the trend that the last jump has followed is true.
         self._least_rise = 0.0
         # What it has to leave, if it has to catch up.
@@ -48,8 +50,11 @@ class LandingCheck:
         """Remember how the tests and the peaks were taken to go on."""
         # A number that has never changed may do so in a new kind of iteration, or with the size of an item.
         is_as_before = jump.lands_on_known and not outlook.has_uneven_items
+        self._irregular.update(outlook.irregular)
         for site, forecast in outlook.forecasts.items():
             self._forecasts.pop(site, None)
+            if site in self._irregular:
+                continue
             if not forecast.is_constant or (is_as_before and forecast.last_break is None):
                 self._forecasts[site] = forecast
         self._least_rise = 0

@@ -124,6 +124,7 @@ class Outlook:
         self.streams: list[tuple[StreamCursor, int]] = []
         self.hides_sizes = False
         self._earlier = earlier
+        self._history = history
         self._last_index = history[-1].index
 
         by_site: defaultdict[WatchSite, list[tuple[int, Observation]]] = defaultdict(list)
@@ -251,6 +252,15 @@ class Outlook:
                 source.cursor.position = (position - 1) % source.length + 1
         for stream, stride in self.streams:
             stream.skip(count * stride)
+
+    def observations_like(self, example: Iteration) -> Observations:
+        """Return what an iteration like another would observe now. That may be from the loop's last run."""
+        observations = dict(example.observations)
+        if example not in self._history:
+            for site, latest in self._history[-1].observations.items():
+                if site in observations and site in self.forecasts and self.forecasts[site].is_constant:
+                    observations[site] = latest
+        return observations
 
     def note_second_evaluations(self, observations: Observations) -> None:
         """The loop around this one reads from a site's first two evaluations how its numbers go on."""

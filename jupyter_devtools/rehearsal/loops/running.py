@@ -434,7 +434,7 @@ class RunningLoop:
                 newest = self._progress.survivors(effect.example.numbers)
                 self._run.kept.repeat(Origin(self._site, effect.kept, newest), count)
             if self._parent is not None:
-                add_observations(self._parent.observations, effect.example.observations, count)
+                add_observations(self._parent.observations, outlook.observations_like(effect.example), count)
         self._progress.set_work(work)
         self._time.count_jump(jump, outlook, self._history)
         self._landing.expect_course(jump, outlook)

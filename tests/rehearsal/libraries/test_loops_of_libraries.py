@@ -133,3 +133,21 @@ def test_lightning_skips_epochs_with_accumulation_and_several_validations(notebo
         "trainer.fit(BoringModel(), rows, rows)"
     )
     assert (report.fits, report.step_count) == (True, 500 * 430)
+
+
+def test_lightning_validates_at_a_step_that_accumulation_does_not_divide(notebook):
+    report = notebook.rehearse(
+        "import lightning\nfrom lightning.pytorch.demos.boring_classes import BoringModel\n"
+        "rows = torch.utils.data.DataLoader(torch.ones(313, 32))\n"
+        "trainer = lightning.Trainer(max_epochs=500, accumulate_grad_batches=4, val_check_interval=0.25)\n"
+        "trainer.fit(BoringModel(), rows, rows)"
+    )
+    assert (report.fits, report.step_count) == (True, 500 * 79)
+
+
+def test_lightning_ends_at_a_limit_of_steps_within_an_epoch(notebook):
+    report = notebook.rehearse(
+        "import lightning\nfrom lightning.pytorch.demos.boring_classes import BoringModel\n"
+        "lightning.Trainer(max_steps=5100).fit(BoringModel(), torch.utils.data.DataLoader(torch.ones(1000, 32)))"
+    )
+    assert report.step_count == 5100

@@ -121,6 +121,8 @@ LATE_PEAKS = {
     "the least of two ramps": "for step in range(2**15): train(torch.ones(16 * min(step + 1, 2**15 - step), 1))",
     "ramp up and down": "for step in range(20_000): train(torch.ones(2**18 - 16 * abs(step - 10_000), 1))",
     "rounded ramp": "for step in range(20_000): train(torch.ones(8 ** (1 + 5 * int(step / 19_000)), 1))",
+    "stages within the inner loop": "stages = [short, short * 2, long, short]\nfor epoch in range(16):\n"
+    "    for step in range(500): train(stages[min(epoch // 3, 3)])",
     "later epoch": "for epoch in range(300):\n    for x in data[:100]: train(x)\n    if epoch == 200: train(long)",
     "collected on the host": "rows = []\nfor _ in range(2**12): rows.append(torch.ones(64, 1).cuda().cpu())\n"
     "train(torch.cat(rows))",
