@@ -16,6 +16,7 @@ from jupyter_devtools.memory.roles import PARAMETER
 from jupyter_devtools.rehearsal import fitting
 from jupyter_devtools.rehearsal.model import PredictedMemory, Unseen
 from jupyter_devtools.rehearsal.plan import Budget, RehearsalOutcome, ShowStatus
+from jupyter_devtools.rehearsal.ranks.findings import require_one_card_for_each_process
 from jupyter_devtools.rehearsal.ranks.launch import Rank
 from jupyter_devtools.rehearsal.ranks.neediest import neediest_rank
 from jupyter_devtools.rehearsal.script import LoopLimit, MispredictedLoopError, ObstacleError, Script
@@ -182,6 +183,7 @@ class _Rehearser:
     def report(self, script: Script, outcome: RehearsalOutcome) -> PredictedMemory:
         """Return the script's report or, with `--fit`, that of the largest value that fits."""
         __tracebackhide__ = True
+        require_one_card_for_each_process(outcome.report)
         fitted = script.fitted
         if fitted is None:
             return self._with_lower_bound(script, outcome)

@@ -39,6 +39,8 @@ DOUBTFUL_KINDS = (
     "slow-bfloat16",
     "unseen",
 )
+# Notes of these kinds bear on the choice of a card.
+_NOTES_ON_CHOICE = ("not-compiled", "offloaded")
 _FIT_CAVEAT = (
     "Each value lies at the very limit, so take a little less. With a fixed number of steps, a larger batch also "
     "makes a run do more."
@@ -102,7 +104,8 @@ def _blocks(comparison: CardComparison) -> Iterator[Block]:
         found += [
             finding
             for finding in report.findings
-            if (finding.kind in DOUBTFUL_KINDS and finding.level != "note") or finding.kind == "not-compiled"
+            if (finding.kind in DOUBTFUL_KINDS and finding.level != "note")
+            or finding.kind in _NOTES_ON_CHOICE
         ]
     yield Findings(list(dict.fromkeys(found)))
     caveats = dict.fromkeys(getattr(report, "time_caveat", "") for report in reports.values())

@@ -191,6 +191,7 @@ def test_layers_that_do_not_fit_are_offloaded(notebook):
     assert report.fits
     assert report.peak_bytes > 12 * 2**30
     assert report.printed.endswith("0\n")
+    assert "parts on the host" in repr(report)
 
 
 @pytest.mark.parametrize("has_weights", [True, False])

@@ -274,3 +274,10 @@ def test_a_model_on_meta_is_sharded_before_it_takes_memory_wherever_the_cells_ar
     assert (
         apart.peak_bytes == notebook.rehearse("\n".join([*cells, step]), "--on t4:8").peak_bytes < 1024 * MIB
     )
+
+
+def test_one_process_on_several_cards_is_refused(notebook):
+    cell = "halves = [torch.empty(10 * 2**28, device=f'cuda:{card}') for card in range(2)]"
+    assert "spreads a model over several cards" in str(
+        notebook.attempt(f"%%memory --on t4:2\n{cell}").error_in_exec
+    )
