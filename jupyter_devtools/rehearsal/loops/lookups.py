@@ -75,6 +75,13 @@ class Collections:
         return self._known[key]
 
 
+def is_cut_by_data(items: Any, key: Any) -> bool:
+    """Tell whether a tensor is cut to a length that a tensor gives, as in `batch[:, :lengths.max()]`."""
+    parts = key if type(key) is tuple else (key,)
+    stops = [part.stop for part in parts if type(part) is slice]
+    return isinstance(items, torch.Tensor) and any(isinstance(stop, torch.Tensor) for stop in stops)
+
+
 def operands_of_crop(items: Any, key: Any) -> Operands | None:
     """For a key such as `[:, -256:]`, return the length of the axis and the most of it that is kept."""
     if isinstance(items, torch.Tensor | np.ndarray):

@@ -30,6 +30,7 @@ from jupyter_devtools.rehearsal.loops.sites import SiteKind, WatchSite
 # Items of up to this many different sizes all run. Of more, the largest in each respect do.
 _FEW_SIZES = 8
 _MAX_ITEMS_AHEAD = 2**22
+_MOST_CUTS = 4
 _TYPICAL_WITHIN = 0.25
 
 
@@ -142,6 +143,20 @@ class Outlook:
                 self._read_lookup(site, seen, source)
             else:
                 self._read_test(site, seen)
+        self._require_sizes_for_cuts(history[-1])
+
+    def _require_sizes_for_cuts(self, last: Iteration) -> None:
+        """If the data says how long a batch is, and its lengths could not be measured, any batch may be the longest."""
+        if self.has_uneven_items or self.scattered:
+            return
+        for site, seen in last.observations.items():
+            # One that is made more often lies in an inner loop, which sees to it.
+            if (
+                site.kind is SiteKind.CROP
+                and isinstance(seen.source, Unskippable)
+                and seen.count <= _MOST_CUTS
+            ):
+                raise UnlikeItemsError
 
     @property
     def has_uneven_items(self) -> bool:

@@ -20,7 +20,7 @@ from jupyter_devtools.rehearsal.loops.cursors import STAND_INS, IterationTools, 
 from jupyter_devtools.rehearsal.loops.draws import Extreme, extreme_number, is_draw, largest_items
 from jupyter_devtools.rehearsal.loops.forecasts import SHORT_COLLECTION
 from jupyter_devtools.rehearsal.loops.item_sizes import SizeTable, UnlikeItemsError, table_of_collection
-from jupyter_devtools.rehearsal.loops.lookups import Unskippable, operands_of_crop
+from jupyter_devtools.rehearsal.loops.lookups import Unskippable, is_cut_by_data, operands_of_crop
 from jupyter_devtools.rehearsal.loops.observations import Operands
 from jupyter_devtools.rehearsal.loops.rewriting import WATCH
 from jupyter_devtools.rehearsal.loops.running import RunningLoop
@@ -218,7 +218,9 @@ class LoopWatch:
         result = items[key]
         if self.run is not None and self.run.observations is not None:
             operands = operands_of_crop(items, key)
-            if operands is not None:
+            if is_cut_by_data(items, key):
+                self.run.note(SITES[site], Operands(0), 0, _UNSKIPPABLE)
+            elif operands is not None:
                 self.run.note(SITES[site], operands, operands.value < operands.other)
         return result
 

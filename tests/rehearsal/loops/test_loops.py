@@ -223,3 +223,13 @@ def test_a_branch_of_chance_is_not_blamed_for_a_bounded_buffer(notebook):
     )
     assert (report.fits, report.growth) == (True, None)
     assert report.peak_bytes == pytest.approx(10_000 * 2**17, rel=0.01)
+
+
+def test_batches_that_are_trimmed_to_their_longest_row(notebook):
+    report = notebook.rehearse(
+        "lengths = torch.full((2000,), 4)\nlengths[1377] = 1024\npadded = torch.ones(2000, 1024)\n"
+        "for epoch in range(50):\n    for start in range(0, 2000, 16):\n"
+        "        padded[start : start + 16, : lengths[start : start + 16].max()].cuda()[..., None].repeat(1, 1, 1024)"
+    )
+    assert report.peak_bytes == pytest.approx(64 * MIB, rel=0.01)
+    assert report.loops[0].iterations == 50

@@ -237,6 +237,20 @@ def test_steps_in_a_branch_of_the_clock_are_not_counted_for_each_iteration(noteb
     assert notebook.rehearse(SET_UP.format(depth=1) + cell).step_count == pytest.approx(10_000, abs=2)
 
 
+def test_lbfgs_makes_all_its_iterations(notebook):
+    cell = "optimizer = torch.optim.LBFGS(model.parameters(), max_iter=6)\ncalls = []\n"
+    cell += "def closure():\n    calls.append(1)\n    loss = model(x).sum()\n    loss.backward()\n    return loss\n"
+    cell += "for step in range(3):\n    optimizer.step(closure)\nprint(len(calls))"
+    assert notebook.rehearse(SET_UP.format(depth=1) + cell).printed == "18\n"
+
+
+def test_steps_on_the_cpu_do_not_count(notebook):
+    cell = "def fit(device):\n    net = nn.Linear(8, 8).to(device)\n    optimizer = torch.optim.SGD(net.parameters())\n"
+    cell += "    for step in range(30):\n        net(torch.ones(8, device=device)).sum().backward()\n"
+    cell += "        optimizer.step()\nfit('cpu')\nfit('cuda')"
+    assert notebook.rehearse(cell).step_count == 30
+
+
 def test_a_last_step_with_fewer_parts_counts(notebook):
     cell = "for parts in torch.arange(313).split(4):\n    for part in range(len(parts)):\n        train(x)\n"
     cell += "        if part == len(parts) - 1:\n            optimizer.step()"

@@ -1,5 +1,6 @@
 """Patch the parts of torch outside `torch.cuda` that would need a real card: loaders, optimizers and the compiler."""
 
+import math
 import sys
 import threading
 from collections.abc import Iterator, Sized
@@ -49,7 +50,20 @@ def patches_outside_cuda(slot: CardSlot) -> Iterator[AbstractContextManager[None
     # The answer has to be that of a machine with this card alone.
     yield replaced(torch.backends.mps, "is_available", lambda: False)
     yield replaced(torch.cuda.CUDAGraph, "__new__", staticmethod(_refuse_graphs), may_be_absent=True)
+    yield wrapped(torch.optim.LBFGS, "step", _never_converging)
     yield from _patches_against_compiling(slot)
+
+
+def _never_converging(step: Function) -> Function:
+    """L-BFGS would stop at once, since an assumed loss never changes. Have it make all the iterations that it may."""
+
+    def wrapper(optimizer: torch.optim.LBFGS, *args: object, **kwargs: object) -> object:
+        __tracebackhide__ = True
+        [group] = optimizer.param_groups
+        group.update(tolerance_grad=-math.inf, tolerance_change=-math.inf)
+        return step(optimizer, *args, **kwargs)
+
+    return wrapper
 
 
 def _refuse_graphs(*args: object, **options: object) -> NoReturn:
