@@ -86,9 +86,11 @@ class LoopTime:
     def finish(self, history: Sequence[Iteration], record: LoopRecord, results: LoopResults) -> None:
         """Count what had to wait for the loop's end, when the most iterations have run to choose from."""
         for effect, count, mean_sizes in self._uneven:
-            alike = {
-                iteration: sizes for iteration, sizes in self._sizes.items() if _is_of(effect, iteration)
-            }
+            alike = {}
+            for iteration, sizes in self._sizes.items():
+                # One that has read a single item has fewer measures than one that has read several.
+                if sizes.shape == mean_sizes.shape and _is_of(effect, iteration):
+                    alike[iteration] = sizes
             for iteration, share in _nearest_in_size(alike, mean_sizes) if alike else [(effect.example, 1)]:
                 self._clock.repeat(iteration.launches, share * count)
         self._uneven = []

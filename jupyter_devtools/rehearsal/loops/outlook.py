@@ -22,7 +22,7 @@ from jupyter_devtools.rehearsal.loops.forecasts import (
     forecast_of,
 )
 from jupyter_devtools.rehearsal.loops.history import Iteration
-from jupyter_devtools.rehearsal.loops.item_sizes import SizeTable, UnlikeItemsError
+from jupyter_devtools.rehearsal.loops.item_sizes import SizeTable, UnlikeItemsError, varying
 from jupyter_devtools.rehearsal.loops.lookups import LongCollection, Unskippable
 from jupyter_devtools.rehearsal.loops.observations import Observation, Observations
 from jupyter_devtools.rehearsal.loops.sites import SiteKind, WatchSite
@@ -147,8 +147,6 @@ class Outlook:
 
     def _require_sizes_for_cuts(self, last: Iteration) -> None:
         """If the data says how long a batch is, and its lengths could not be measured, any batch may be the longest."""
-        if self.has_uneven_items or self.scattered:
-            return
         for site, seen in last.observations.items():
             # One that is made more often lies in an inner loop, which sees to it.
             if (
@@ -156,7 +154,14 @@ class Outlook:
                 and isinstance(seen.source, Unskippable)
                 and seen.count <= _MOST_CUTS
             ):
-                raise UnlikeItemsError
+                self._require_lengths()
+
+    def _require_lengths(self) -> None:
+        # A last batch that is shorter shows nothing of the rows' lengths.
+        tables = [source.sizes[:-1] for source in self.sources if source.sizes is not None]
+        has_lengths = any(varying(table) is not None for table in tables)
+        if not (has_lengths or self.scattered or any(stream.has_varied for stream, _ in self.streams)):
+            raise UnlikeItemsError
 
     @property
     def has_uneven_items(self) -> bool:
