@@ -64,7 +64,10 @@ def _in_place_of_ddp(context: RemedyContext) -> Proposal | None:
         title += ", from the host's memory"
     current = context.report.device_count or 1
     if count != current:
-        title += f" (changes the training: a step has {count / current:g} times the samples)"
+        title += (
+            f" (changes the training: a step has {count / current:g} times the samples, "
+            "unless the code divides them among the cards)"
+        )
     return Proposal(title, script, _check, changes_training=count != current)
 
 

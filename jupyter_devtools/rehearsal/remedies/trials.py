@@ -149,6 +149,9 @@ class RemedyTrials:
     def relative_time(self, run: EditedRun) -> float | None:
         """Compare the whole runs, since a remedy may change the number of steps."""
         before = self.unedited.report
+        if SHARDING in run.rules and _seconds_of_steps(run.report) and _seconds_of_steps(before):
+            # In a short run, gathering the shards for one checkpoint would outweigh all the steps.
+            return _seconds_of_steps(run.report) / _seconds_of_steps(before)
         for new, old in (
             (run.report.total_seconds, before.total_seconds),
             (run.report.step_seconds, before.step_seconds),
@@ -243,6 +246,10 @@ class RemedyTrials:
             raise NotSeparableError(f"its rehearsal did not see {outcome.report.unseen[0].what}")
         differences = [*filter(None, [rule.difference]), *proposal.check(outcome.step)]
         return f"{proposal.title} ({'; '.join(differences)})" if differences else proposal.title
+
+
+def _seconds_of_steps(report: PredictedMemory) -> float:
+    return (report.step_seconds or 0) * (report.step_count or 0)
 
 
 def _what_was_raised(error: Exception) -> str:

@@ -97,7 +97,7 @@ def _skip_quantizing(quantizing: ModuleType, guards: Guards) -> None:
 
 
 LIBRARY = Library(
-    "torch",
+    "torch.onnx",
     hooks={
         "torch.jit": _skip_tracing,
         "torch.onnx": _skip_onnx,
