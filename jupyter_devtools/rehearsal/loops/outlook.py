@@ -69,7 +69,7 @@ class ItemSource:
         """Return the sizes of the items that each iteration has worked on, as far as they are known."""
         source = self
         if self.cursor is not None and self.start.at(np.zeros(1, np.int64))[0] == 1:
-            # A wrapper reads one item ahead, as accelerate's does. Where a jump lands, it still holds one from before.
+            # A library's wrapper reads one item ahead. Where a jump lands, it still holds one from before.
             source = replace(self, start=self.start._replace(value=self.start.value - 1))
             history = [later for earlier, later in pairwise(history) if later.index == earlier.index + 1]
         indices = np.array([iteration.index for iteration in history], np.int64)
