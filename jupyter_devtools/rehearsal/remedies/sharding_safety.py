@@ -4,6 +4,7 @@ import ast
 from collections.abc import Sequence, Set
 
 from jupyter_devtools.frameworks.introspection import Place
+from jupyter_devtools.rehearsal import libraries
 from jupyter_devtools.rehearsal.plan import RehearsalOutcome
 from jupyter_devtools.rehearsal.remedies.sharded_uses import SAVES_SHARDS, unsafe_use
 from jupyter_devtools.rehearsal.remedies.step import TrainingStep
@@ -34,8 +35,9 @@ def why_not_safe(script: Script, outcome: RehearsalOutcome, unsharded: TrainingS
     if outcome.report.unseen:
         return f"its rehearsal did not see {outcome.report.unseen[0].what}"
     # A Trainer sets that by itself, just in case.
-    is_asked_for = any("find_unused_parameters" in source.text for source in script.code)
-    if unsharded.finds_unused_weights and is_asked_for:
+    is_named = any("find_unused_parameters" in source.text for source in script.code)
+    is_trainers_default = libraries.runs_training(unsharded.running_modules) and not is_named
+    if unsharded.finds_unused_weights and not is_trainers_default:
         return f"`find_unused_parameters=True` {_SKIPS_WEIGHTS}"
     before = unsharded.optimizer
     after = outcome.step.optimizer
