@@ -13,6 +13,7 @@ from jupyter_devtools.rehearsal.loops.enlarging import shape_of
 from jupyter_devtools.rehearsal.loops.item_sizes import SizeTable, UnlikeItemsError, table_of_collection
 from jupyter_devtools.rehearsal.loops.loaders import LoaderWatch
 from jupyter_devtools.rehearsal.loops.observations import Operands
+from jupyter_devtools.rehearsal.loops.sites import WatchSite
 
 _MOST_REMEMBERED = 64
 
@@ -30,7 +31,7 @@ class LongCollection:
         self._loaders = loaders
         self._items = items
         self._sizes: SizeTable | UnlikeItemsError | None = None
-        if isinstance(items, list | tuple) and _is_on_card(items[0], items[-1]):
+        if isinstance(items, list | tuple) and is_on_card(items[0], items[-1]):
             # Holding it would keep that memory alive.
             self._measure()
 
@@ -75,11 +76,13 @@ class Collections:
         return self._known[key]
 
 
-def is_cut_by_data(items: Any, key: Any) -> bool:
-    """Tell whether a tensor is cut to a length that a tensor gives, as in `batch[:, :lengths.max()]`."""
+def is_cut_by_data(site: WatchSite, items: Any, key: Any) -> bool:
+    """Tell whether an array is cut to a length that the data gives, as in `batch[:, :lengths.max()]`."""
+    if not isinstance(items, torch.Tensor | np.ndarray):
+        return False
     parts = key if type(key) is tuple else (key,)
     stops = [part.stop for part in parts if type(part) is slice]
-    return isinstance(items, torch.Tensor) and any(isinstance(stop, torch.Tensor) for stop in stops)
+    return site.is_measured or any(isinstance(stop, torch.Tensor) for stop in stops)
 
 
 def operands_of_crop(items: Any, key: Any) -> Operands | None:
@@ -105,7 +108,7 @@ def operands_of_crop(items: Any, key: Any) -> Operands | None:
     return operands
 
 
-def _is_on_card(*items: object) -> bool:
+def is_on_card(*items: object) -> bool:
     if any(isinstance(item, torch.nn.Module) for item in items):
         return True
     with unobserved():

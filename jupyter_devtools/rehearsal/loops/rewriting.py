@@ -35,7 +35,9 @@ from jupyter_devtools.rehearsal.loops.sites import (
     SiteKind,
     WatchSite,
     called_name,
+    is_measured,
     may_take_memory,
+    measured_names,
     names_in,
     register,
     side_of,
@@ -71,7 +73,7 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 def watch_tree(tree: ast.Module, file: str) -> ast.Module:
     """Rewrite the code of a file, in place. Of a library, only the functions are rewritten."""
-    rewriter = _Rewriter(file)
+    rewriter = _Rewriter(file, tree)
     if is_users_file(file):
         rewriter.visit(tree)
     else:
@@ -99,9 +101,10 @@ def _yields(node: ast.AST) -> bool:
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, file: str) -> None:
+    def __init__(self, file: str, tree: ast.Module) -> None:
         self._file = file
         self._is_users = is_users_file(file)
+        self._measured = measured_names(tree) if self._is_users else frozenset()
         # False in a generator, whose loops run in step with those of its consumer, and in a class's body.
         self._may_skip = True
         # The variables that the assignment which is being visited sets.
@@ -299,8 +302,10 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Subscript(self, lookup: ast.Subscript) -> ast.AST:
         key = lookup.slice
         if self._is_users and isinstance(lookup.ctx, ast.Load) and _may_crop(key):
-            self.generic_visit(lookup)
             site = replace(self._site(SiteKind.CROP, lookup), compare=COMPARISONS[ast.Lt])
+            ends = [part.upper for part in ast.walk(key) if isinstance(part, ast.Slice) and not part.lower]
+            site.is_measured = any(is_measured(end, self._measured) for end in ends if end is not None)
+            self.generic_visit(lookup)
             return self._call("crop", lookup, site, lookup.value, self._as_value(lookup.slice))
         is_fixed = not any(isinstance(node, ast.Name) for node in ast.walk(key))
         if not self._is_users or is_fixed or isinstance(key, ast.Tuple):

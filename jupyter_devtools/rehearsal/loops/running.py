@@ -424,8 +424,8 @@ class RunningLoop:
         work = jump.work_after(self._progress.work())
         targets = {key: self._snapshot[key] + total for key, total in totals.items()}
         rates = {key: max(effect.changes.get(key, 0) for effect, _ in jump.counts) for key in totals}
-        queues = self._run.queues if jump.kept_bytes else None
-        self._landing.expect_lengths(self._state.move_to(targets, rates, self._run.memory, queues))
+        note_extended = self._run.note_extended if jump.kept_bytes else None
+        self._landing.expect_lengths(self._state.move_to(targets, rates, self._run.memory, note_extended))
         self._snapshot |= targets
         if self._parent is not None:
             outlook.note_second_evaluations(self._parent.observations)

@@ -99,6 +99,7 @@ class WatchSite:
         reads: The names and attributes in it.
         decides: The names and attributes whose values depend on its outcome.
         is_curve: Whether its members are the turning points of a function, such as one that schedules a size.
+        is_measured: Whether a slice ends at a length that the code has measured, as with `n = lengths.max().item()`.
         reads_learning_rate: Whether it tests that, which a scheduler may change at any time out of the watch's sight.
     """
 
@@ -110,6 +111,7 @@ class WatchSite:
     reads: frozenset[str] = frozenset()
     decides: frozenset[str] = frozenset()
     is_curve: bool = False
+    is_measured: bool = False
     reads_learning_rate: bool = False
 
     @property
@@ -154,6 +156,45 @@ def may_take_memory(code: ast.AST) -> bool:
             return True
         if isinstance(node, ast.MatMult) or getattr(node, "attr", None) == "requires_grad":
             return True
+    return False
+
+
+def measured_names(tree: ast.AST) -> frozenset[str]:
+    """List the variables that may hold a length which was read off a batch, or one that is computed from that."""
+    assignments = []
+    for block in filter(_may_run_for_each_batch, ast.walk(tree)):
+        assignments += [node for node in ast.walk(block) if isinstance(node, ast.Assign)]
+    names: frozenset[str] = frozenset()
+    while True:
+        targets = [
+            target for node in assignments if is_measured(node.value, names) for target in node.targets
+        ]
+        found = frozenset(target.id for target in targets if isinstance(target, ast.Name))
+        if found == names:
+            return names
+        names = found
+
+
+def _may_run_for_each_batch(code: ast.AST) -> bool:
+    """What a function with a loop does outside that is taken for its set-up."""
+    if isinstance(code, ast.FunctionDef):
+        return not any(isinstance(node, ast.For | ast.While) for node in ast.walk(code))
+    return isinstance(code, ast.For | ast.While)
+
+
+def is_measured(number: ast.expr, measured: frozenset[str]) -> bool:
+    """Tell whether an expression is a maximum or a count over some data, or rests on a variable that is."""
+    match number:
+        case ast.Name(name):
+            return name in measured
+        case ast.BinOp(left, _, right):
+            return is_measured(left, measured) or is_measured(right, measured)
+        case ast.UnaryOp(_, operand):
+            return is_measured(operand, measured)
+        case ast.Call(ast.Name("max"), [_]) | ast.Call(ast.Attribute(_, "max" | "amax" | "sum" | "item")):
+            return True
+        case ast.Call(ast.Name("int" | "min" | "max") | ast.Attribute(_, "ceil"), arguments):
+            return any(is_measured(argument, measured) for argument in arguments)
     return False
 
 

@@ -6,7 +6,7 @@ Each is known by its path from a frame. Nothing here keeps an object, since that
 import sys
 from argparse import Namespace
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from types import CellType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType, SimpleNamespace
@@ -25,7 +25,6 @@ from jupyter_devtools.rehearsal.cuda.values.recipes import value_of
 from jupyter_devtools.rehearsal.loops.cursors import ENDLESS
 from jupyter_devtools.rehearsal.loops.enlarging import (
     Assign,
-    ExtendedQueues,
     can_enlarge,
     can_extend,
     enlarge,
@@ -109,7 +108,7 @@ class LoopState:
         targets: Mapping[Key, float],
         rates: Mapping[Key, float],
         memory: CardMemory,
-        queues: ExtendedQueues | None,
+        note_extended: Callable[[object], None] | None,
     ) -> Snapshot:
         """Give numbers, lengths and axes new values. `rates` tell how many of a list's last items to repeat.
 
@@ -129,8 +128,8 @@ class LoopState:
                     assign(_like(value, targets[NUMBER, path]))
             elif (LENGTH, path) in targets:
                 extend(value, assign, int(targets[LENGTH, path]), max(int(rates[LENGTH, path]), 1))
-                if queues is not None:
-                    queues.add(value)
+                if note_extended is not None:
+                    note_extended(value)
             elif isinstance(value, torch.Tensor | np.ndarray):
                 lengths = [
                     int(targets.get((axis, path), length)) for axis, length in enumerate(shape_of(value))

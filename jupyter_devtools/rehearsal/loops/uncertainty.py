@@ -10,6 +10,7 @@ import numpy as np
 
 from jupyter_devtools.rehearsal.loops.draws import Extreme
 from jupyter_devtools.rehearsal.loops.sites import Side, WatchSite
+from jupyter_devtools.source.location import Source
 
 # The second time shows what it takes beside what the first has left.
 _TIMES_TO_WORK = 2
@@ -52,6 +53,12 @@ class Uncertainty:
         self._assumed_names: set[str] = set()
         self._rare_draws: set[WatchSite] = set()
         self._irregular: set[WatchSite] = set()
+
+    @property
+    def early_exit(self) -> Source | None:
+        """The first test that may end a loop at a time that cannot be foreseen."""
+        exits = [site for site in self.unforeseeable if Side.LOOP_END in (site.sides or ())]
+        return min(exits, key=lambda site: (site.file, site.line)).source if exits else None
 
     def note_assumed(self, site: WatchSite) -> None:
         self.assumed_count += 1

@@ -218,16 +218,18 @@ class LoopWatch:
         result = items[key]
         if self.run is not None and self.run.observations is not None:
             operands = operands_of_crop(items, key)
-            if is_cut_by_data(items, key):
+            if is_cut_by_data(SITES[site], items, key):
                 self.run.note(SITES[site], Operands(0), 0, _UNSKIPPABLE)
             elif operands is not None:
                 self.run.note(SITES[site], operands, operands.value < operands.other)
         return result
 
     def key_to_store(self, site: int, items: Any, key: Any) -> Any:
-        """A skipped iteration cannot put its own result in its place."""
-        if self.run is not None and type(items) is list and type(key) is int:
-            self.run.note(SITES[site], Operands(key), 0, _UNSKIPPABLE)
+        run = self.run
+        if run is None or run.observations is None or type(items) is not list or type(key) is not int:
+            return key
+        if not run.ring_buffers.prepare_store(SITES[site], items, key):
+            run.note(SITES[site], Operands(key), 0, _UNSKIPPABLE)
         return key
 
 

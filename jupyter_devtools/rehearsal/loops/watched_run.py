@@ -26,6 +26,7 @@ from jupyter_devtools.rehearsal.loops.lookups import Collections
 from jupyter_devtools.rehearsal.loops.observations import Observation, Observations, Operands
 from jupyter_devtools.rehearsal.loops.progress import RunProgress
 from jupyter_devtools.rehearsal.loops.results import LoopResults
+from jupyter_devtools.rehearsal.loops.ring_buffers import RingBuffers
 from jupyter_devtools.rehearsal.loops.running import RunningLoop
 from jupyter_devtools.rehearsal.loops.sites import Side, SiteKind, WatchSite
 from jupyter_devtools.rehearsal.loops.uncertainty import Uncertainty
@@ -51,6 +52,7 @@ class WatchedRun:
         self._abort = abort
         self.progress = RunProgress(card.trace)
         self.queues = ExtendedQueues()
+        self.ring_buffers = RingBuffers()
         self.kept = KeptMemory(card.trace, card.memory, self.queues, lambda: bool(self.loops))
         self.light_calls = LightCalls(card, self.progress, self._start_without_light_calls)
         self.results = LoopResults(card.trace, card.users_line)
@@ -112,6 +114,11 @@ class WatchedRun:
         # The same limit again would change nothing.
         only_growth = only_growth and self.may_skip_growth(site)
         self._abort(MispredictedLoopError(LoopLimit(site.file, site.line, only_growth)))
+
+    def note_extended(self, collection: object) -> None:
+        """A jump that kept memory on the card has added stand-ins to a collection."""
+        self.queues.add(collection)
+        self.ring_buffers.note_extended(collection)
 
     def enter(self, loop: RunningLoop) -> None:
         self.loops.append(loop)

@@ -225,11 +225,44 @@ def test_a_branch_of_chance_is_not_blamed_for_a_bounded_buffer(notebook):
     assert report.peak_bytes == pytest.approx(10_000 * 2**17, rel=0.01)
 
 
-def test_batches_that_are_trimmed_to_their_longest_row(notebook):
+@pytest.mark.parametrize(
+    "store",
+    [
+        "if len(memory) < 20_000:\n        memory.append(None)\n    memory[position] = item",
+        "if len(memory) < 20_000:\n        memory.append(item)\n    else:\n        memory[position] = item",
+    ],
+)
+def test_a_replay_buffer_that_is_written_in_a_ring(notebook, store):
+    report = notebook.rehearse(
+        f"import random\nmemory = []\nposition = 0\nfor step in range(10**6):\n"
+        f"    item = (torch.zeros(2**16, device='cuda'), step)\n    {store}\n    position = (position + 1) % 20_000\n"
+        "    if step > 1000:\n        torch.cat([state for state, _ in random.sample(memory, 4)])\n"
+        "torch.ones(2**28, device='cuda')\nmemory.clear()\ntorch.ones(1, device='cuda')",
+        "--on t4 --time-limit 20",
+    )
+    assert report.peak_bytes == pytest.approx(20_000 * MIB / 4 + 1024 * MIB, rel=0.001)
+    assert report.end_bytes < MIB
+    assert report.loops[0].iterations_run < 300
+
+
+def test_a_list_whose_items_move_to_the_card_is_no_ring(notebook):
+    report = notebook.rehearse(
+        "batches = [torch.ones(1024) for _ in range(500)]\nfor index in range(500):\n"
+        "    batches[index] = batches[index].cuda()\nprint(sum(batch.is_cuda for batch in batches))"
+    )
+    assert (report.printed.strip(), report.end_bytes) == ("500", 500 * 4096)
+
+
+@pytest.mark.parametrize(
+    "longest",
+    ["part.max()", "part.max().item()", "max(part.tolist())", "(int(part.numpy().max()) + 7) // 8 * 8"],
+)
+def test_batches_that_are_trimmed_to_their_longest_row(notebook, longest):
     report = notebook.rehearse(
         "lengths = torch.full((2000,), 4)\nlengths[1377] = 1024\npadded = torch.ones(2000, 1024)\n"
         "for epoch in range(50):\n    for start in range(0, 2000, 16):\n"
-        "        padded[start : start + 16, : lengths[start : start + 16].max()].cuda()[..., None].repeat(1, 1, 1024)"
+        f"        part = lengths[start : start + 16]\n        end = {longest}\n"
+        "        padded[start : start + 16, :end].cuda()[..., None].repeat(1, 1, 1024)"
     )
     assert report.peak_bytes == pytest.approx(64 * MIB, rel=0.01)
     assert report.loops[0].iterations == 50
