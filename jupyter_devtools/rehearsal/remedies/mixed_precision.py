@@ -19,6 +19,8 @@ from jupyter_devtools.source.edits import Change, parse_statements
 _NO_SCALER = "float16 needs a GradScaler, which takes one backward() and one step() side by side"
 # A line with one of these words may read the gradients.
 _READS_GRADIENTS = re.compile("grad|clip|parameters")
+_AUTOCAST = matchers.Call(matchers.Name("autocast") | matchers.Attribute(attr=matchers.Name("autocast")))
+_SWITCHED_OFF = re.compile(r"[(=]\s*False\b")
 
 
 def applies(step: TrainingStep) -> bool:
@@ -53,7 +55,7 @@ def _with_autocast(context: RemedyContext, autocast: str) -> Editor:
     step = context.step_anywhere()
     editors = [context.entry] if step is None else [step.editor, context.entry]
     for editor in editors:
-        calls = editor.calls("autocast")
+        calls = _autocasts_to_replace(editor)
         if calls:
             return editor.with_code(
                 editor.code.changed(dict.fromkeys(calls, lambda _: cst.parse_expression(autocast)))
@@ -67,6 +69,16 @@ def _with_autocast(context: RemedyContext, autocast: str) -> Editor:
         step = _with_loss_on_its_own_line(context, step)
         forward_pass = _forward_pass(step)
     return step.editor.with_code(step.editor.code.wrap(forward_pass, f"with {autocast}:"))
+
+
+def _autocasts_to_replace(editor: Editor) -> list[cst.Call]:
+    """Leave out each that keeps a part in full precision: it stands within another, or is switched off for good."""
+    in_autocast = matchers.With([matchers.ZeroOrMore(), matchers.WithItem(_AUTOCAST), matchers.ZeroOrMore()])
+    inner: set[cst.CSTNode] = set()
+    for block in matchers.findall(editor.code.tree, in_autocast):
+        inner.update(matchers.findall(cst.ensure_type(block, cst.With).body, _AUTOCAST))
+    calls = [call for call in editor.calls("autocast") if call not in inner]
+    return [call for call in calls if not _SWITCHED_OFF.search(editor.code.text_of(call))]
 
 
 def _around_inference(context: RemedyContext, header: str) -> Editor:

@@ -27,8 +27,6 @@ from jupyter_devtools.rehearsal.script import Script
 
 # A remedy that changes the model is only tried for a role that has this much of the peak.
 _LARGE_SHARE = 0.15
-# Weights that take more leave no room to train even adapters.
-_MOST_OF_CARD = 0.8
 
 
 @dataclass(frozen=True)
@@ -87,10 +85,6 @@ def _has_large_model(outcome: RehearsalOutcome) -> bool:
     return _has_much(PARAMETER)(outcome) or _has_much(OPTIMIZER_STATE)(outcome)
 
 
-def _has_huge_model(outcome: RehearsalOutcome) -> bool:
-    return outcome.report.bytes_by_role[PARAMETER] > _MOST_OF_CARD * (outcome.report.capacity_bytes or 0)
-
-
 # Those that cost the least in speed and in accuracy come first.
 RULES = (
     RemedyRule("no-grad", settings.turn_gradients_off),
@@ -139,7 +133,7 @@ RULES = (
     ),
     RemedyRule(
         "adapters-on-four-bits",
-        could_help=_has_huge_model,
+        could_help=lambda outcome: sharding.weights_fill_card(outcome.report),
         difference="changes the model: its weights have 4 bits, and only adapters are trained",
         changes_training=True,
     ),

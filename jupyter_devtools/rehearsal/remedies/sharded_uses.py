@@ -36,12 +36,14 @@ def unsafe_use(script: Script, step: TrainingStep) -> str:
     earlier = _nodes_before_sharding(statements)
     models = {"model", *(name for name, _ in step.model.variables)}
     definitions = [node for node in _walk(statements) if isinstance(node, ast.FunctionDef | ast.ClassDef)]
-    known = _TAKE_SHARDED_MODEL | {definition.name for definition in definitions}
+    known = {definition.name for definition in definitions}
+    # A function of the user's says nothing about a library's of the same name, such as `wandb.watch`.
+    modules = _imported_modules(statements)
     for source, tree in trees:
         for node in ast.walk(tree):
             reason = _reason_at_any_time(node)
             if not reason and node not in earlier:
-                reason = _reason_once_sharded(node, models, known)
+                reason = _reason_once_sharded(node, models, known, modules)
             if reason:
                 return f"`{ast.unparse(node)}` in {source.label} {reason}"
     return ""
@@ -57,7 +59,7 @@ def _reason_at_any_time(node: ast.AST) -> str:
     return ""
 
 
-def _reason_once_sharded(node: ast.AST, models: Set[str], known: Set[str]) -> str:
+def _reason_once_sharded(node: ast.AST, models: Set[str], known: Set[str], modules: Set[str]) -> str:
     match node:
         case ast.Attribute(owner, "load_state_dict") if not _NOT_SHARDED.search(ast.unparse(owner)):
             return _LOADS_WHOLE
@@ -72,12 +74,20 @@ def _reason_once_sharded(node: ast.AST, models: Set[str], known: Set[str]) -> st
             return _NAMES_WRAPPER
         case ast.Call(function, arguments, keywords):
             values = [*arguments, *(keyword.value for keyword in keywords)]
-            is_known = _name_of(function) in known or _shards(node)
-            # The user's own `save` says nothing about `torch.save`.
-            is_saving = ast.unparse(function) == "torch.save"
-            if (is_saving or not is_known) and any(_holds_model(value, models) for value in values):
-                return SAVES_SHARDS if is_saving else _NOT_KNOWN
+            called = ast.unparse(function)
+            is_users = _name_of(function) in known and called.partition(".")[0] not in modules
+            is_known = is_users or _name_of(function) in _TAKE_SHARDED_MODEL or _shards(node)
+            if not is_known and any(_holds_model(value, models) for value in values):
+                return SAVES_SHARDS if called == "torch.save" else _NOT_KNOWN
     return ""
+
+
+def _imported_modules(statements: Sequence[ast.stmt]) -> set[str]:
+    names = set()
+    for node in _walk(statements):
+        if isinstance(node, ast.Import):
+            names |= {alias.asname or alias.name.partition(".")[0] for alias in node.names}
+    return names
 
 
 def _holds_model(value: ast.expr, models: Set[str]) -> bool:

@@ -8,6 +8,7 @@ import libcst as cst
 
 from jupyter_devtools.memory.roles import PARAMETER
 from jupyter_devtools.rehearsal.libraries.calls import NotedCall
+from jupyter_devtools.rehearsal.model import PredictedMemory
 from jupyter_devtools.rehearsal.remedies.context import Proposal, RemedyContext
 from jupyter_devtools.rehearsal.remedies.editor import Editor, NoPlaceError, open_entry
 from jupyter_devtools.rehearsal.remedies.separability import NotSeparableError
@@ -18,7 +19,7 @@ from jupyter_devtools.rehearsal.script import Script
 from jupyter_devtools.source.edits import Change, last_name, parse_statements
 
 _WRAPPER = "DistributedDataParallel"
-# Weights that take more leave no room for their first shards.
+# Weights that take more leave no room for their first shards, or to train adapters.
 _MOST_OF_CARD = 0.8
 _CARDS_FLAG = re.compile(r"(--on[ =]+)(?:(?!\s+--|\s*#).)+")
 
@@ -29,6 +30,10 @@ def edit(context: RemedyContext) -> Proposal | None:
         return None
     cards = f"{context.report.gpu.name}:{context.script.world_size}"
     return proposal._replace(script=_asking_about(cards, proposal.script))
+
+
+def weights_fill_card(report: PredictedMemory) -> bool:
+    return report.bytes_by_role[PARAMETER] > _MOST_OF_CARD * (report.capacity_bytes or 0)
 
 
 def _asking_about(cards: str, script: Script) -> Script:
@@ -47,8 +52,7 @@ def _in_place_of_ddp(context: RemedyContext) -> Proposal | None:
     if not re.fullmatch(rf"(?i){_WRAPPER}|ddp", last_name(call.func) or "") or not call.args:
         return None
     names = {re.sub(r"\.(to|cuda)\(.*", "", editor.code.text_of(call.args[0].value))}
-    is_huge = context.report.bytes_by_role[PARAMETER] > _MOST_OF_CARD * (context.report.capacity_bytes or 0)
-    move = move_of(context.script, names) if is_huge else ""
+    move = move_of(context.script, names) if weights_fill_card(context.report) else ""
     edited, model = _sharded(context, editor, call, noted, move)
     script = context.script.with_text(edited.source.file, edited.code.text)
     if move:

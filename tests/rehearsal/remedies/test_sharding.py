@@ -107,7 +107,7 @@ def test_the_fewest_cards_that_fit(notebook):
             "only one rank's shards",
         ),
         ("print(f'{torch.stack([p.norm() for p in model.parameters()]).norm():.3f}')", "DTensor.__format__"),
-        ("pass\nif False: wandb.watch(model)", "is not known to work"),
+        ("import json as wandb\ndef watch(): pass\nif False: wandb.watch(model)", "is not known to work"),
         ("torch.save(dict(model.named_parameters()), 'named.pt')", "only one rank's shards"),
         (
             "pass\nwith torch.no_grad():\n    for _ in range(50):\n"

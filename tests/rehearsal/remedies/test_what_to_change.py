@@ -87,11 +87,14 @@ def test_float16_in_place_of_bfloat16_on_a_t4(notebook):
 optimizer = torch.optim.AdamW(model.parameters())
 for step in range(100):
     with torch.autocast("cuda", torch.bfloat16):
-        loss = model(torch.ones(8, 2048, 512, device="cuda")).mean()
+        out = model(torch.ones(8, 2048, 512, device="cuda"))
+        with torch.autocast("cuda", enabled=False):
+            loss = out.float().mean()
     loss.backward()
     optimizer.step()
     optimizer.zero_grad()"""
     trial = notebook.rehearse(cell, "--on t4 --capacity 3GiB").best_trial
+    assert 'torch.autocast("cuda", enabled=False)' in trial.code
     assert (trial.kinds, trial.relative_time < 0.5) == (("mixed-precision",), True)
     assert "bfloat16" not in trial.code
     assert "scaler.step(optimizer)" in trial.code
