@@ -80,8 +80,6 @@ class RehearsalOutcome(NamedTuple):
     # What may have made the rehearsal take more than a real run would.
     overestimates: tuple[Unseen, ...]
     work: CountedWork
-    # How long the code has run.
-    seconds: float
     # By name, the outcomes for those of the budget's `others`.
     twins: Mapping[str, Any] = {}
     # The ranks that the code may treat differently from rank 0.

@@ -102,10 +102,14 @@ class _Rehearser:
         self.show_status = show_status
         self._from_twins = from_twins
         self._session = session
-        self._seconds_left = seconds
+        self._deadline = worker.busy_seconds + seconds
         self._budget = budget
         self._sent_objects: Mapping[str, Sequence[bytes]] = {}
         self._loop_limits: frozenset[LoopLimit] = frozenset()
+
+    @property
+    def _seconds_left(self) -> float:
+        return self._deadline - worker.busy_seconds
 
     def rehearse(self, script: Script, rank: Rank | None = None) -> RehearsalOutcome:
         __tracebackhide__ = True
@@ -134,7 +138,6 @@ class _Rehearser:
                     ) from None
                 self._loop_limits |= {mispredicted.limit}
             else:
-                self._seconds_left -= outcome.seconds
                 self._from_twins |= {(name, variant): twin for name, twin in outcome.twins.items()}
                 return outcome
 

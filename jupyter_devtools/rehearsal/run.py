@@ -6,7 +6,6 @@ It sets up the simulated card and the readers of its trace, runs the cells, and 
 import builtins
 import io
 import sys
-import time
 from collections import Counter
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import replace
@@ -54,7 +53,6 @@ def rehearse(
 ) -> RehearsalOutcome:
     """Run a script on a simulated card, with `folder` as its working directory, for at most so many `seconds`."""
     __tracebackhide__ = True
-    started = time.monotonic()
     guards = surroundings.guards
     # The host's own work is small, and one thread gives the same values on any machine.
     torch.set_num_threads(1)
@@ -145,7 +143,6 @@ def rehearse(
         max(data_set_sizes, default=None),
         findings.overestimates(notes, loops.uncertainty.choices),
         work,
-        time.monotonic() - started,
         collective_stacks=frozenset(groups.call_stacks),
         unforeseeable_tests=frozenset((site.file, site.line) for site in loops.uncertainty.unforeseeable),
         sent_objects=dict(sent_objects.sent),

@@ -36,11 +36,13 @@ class Worker:
     Attributes:
         can_fork: Whether one process serves many jobs. Only on Linux is it safe to fork once torch is imported.
         uses_landlock: Whether the kernel is asked to refuse writes, if it can.
+        busy_seconds: How long all its jobs have taken, also those that ended in an error.
     """
 
     def __init__(self) -> None:
         self.can_fork = sys.platform == "linux"
         self.uses_landlock = True
+        self.busy_seconds = 0.0
         self._owner = os.getpid()
         self._lock = threading.RLock()
         self._warden: subprocess.Popen[bytes] | None = None
@@ -84,6 +86,7 @@ class Worker:
             self._stop_process()
             raise
 
+        self.busy_seconds += ended.seconds
         if not ended.answer:
             raise self._crash_error(ended.exit_code)
         answer = pickle.loads(ended.answer)

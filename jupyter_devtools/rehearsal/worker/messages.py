@@ -40,10 +40,16 @@ class Job:
 
 
 class JobEnded(NamedTuple):
-    """The answer to a job: a pickled outcome or error, or nothing if its process has crashed."""
+    """The answer to a job.
+
+    Attributes:
+        answer: A pickled outcome or error, or nothing if the job's process has crashed.
+        seconds: How long it took, without the worker's own imports.
+    """
 
     answer: bytes
     exit_code: int
+    seconds: float = 0
 
 
 class StaleWorkerError(Exception):

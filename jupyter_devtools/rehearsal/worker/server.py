@@ -6,6 +6,7 @@ import pickle
 import select
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -49,12 +50,13 @@ def serve() -> NoReturn:
             _send(answers, JobEnded(pickle.dumps(StaleWorkerError({}, None)), 0))
             os._exit(0)
         preloader.import_libraries_of(job)
+        started = time.monotonic()
         if not settings.can_fork:
-            work(partial(_reply_and_exit, answers))
+            work(partial(_reply_and_exit, answers, started))
 
         ended, imported = _in_fork(work, guards, preloader, jobs)
         guards.remove(folder)
-        _send(answers, ended)
+        _send(answers, ended._replace(seconds=time.monotonic() - started))
         # While the user reads the report.
         preloader.import_modules(imported, job)
         if not select.select([jobs], [], [], _IDLE_SECONDS)[0]:
@@ -79,8 +81,8 @@ def _send(answers: IO[bytes], message: JobEnded | relay.FileWanted) -> None:
     answers.flush()
 
 
-def _reply_and_exit(answers: IO[bytes], answer: object) -> NoReturn:
-    _send(answers, JobEnded(pickle.dumps(answer), 0))
+def _reply_and_exit(answers: IO[bytes], started: float, answer: object) -> NoReturn:
+    _send(answers, JobEnded(pickle.dumps(answer), 0, time.monotonic() - started))
     os._exit(0)
 
 

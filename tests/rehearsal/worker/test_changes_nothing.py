@@ -92,6 +92,8 @@ def test_after_an_interrupt_no_rehearsal_is_left(notebook):
             started[:] = [child for child in psutil.Process().children(recursive=True) if child not in idle]
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
+    # A process that a shell has started in the background ignores the signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt, daemon=True).start()
     error = notebook.attempt(f"%%memory --on t4\n{TRAINING}import time\ntime.sleep(500)").error_in_exec
     assert isinstance(error, KeyboardInterrupt)
