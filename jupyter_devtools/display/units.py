@@ -36,6 +36,14 @@ def format_seconds(seconds: float) -> str:
     return "for ever"
 
 
+def format_seconds_between(low: float, high: float) -> str:
+    """Give a range of times, with its unit once if both have the same: `40 to 55 ms`."""
+    first = format_seconds(low)
+    last = format_seconds(high)
+    number, _, unit = first.partition(" ")
+    return f"{number if last.endswith(f' {unit}') else first} to {last}"
+
+
 def format_ratio(ratio: float) -> str:
     """Format a ratio: `42.7×`. One above 1 is never rounded to 1."""
     if 1 < ratio < 1.001:

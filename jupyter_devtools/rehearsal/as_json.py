@@ -40,6 +40,7 @@ _MEMBERS = (
     "samples_per_second",
     "step_time",
     "total_time",
+    "early_exit",
     "first_failure",
     "cells",
     "fit",

@@ -55,6 +55,7 @@ def predicted_memory(
         attention_kernels=tuple(kernel.value for kernel in notes.attention_kernels),
         assumptions=tuple(assumptions),
         loops=tuple(loops.results.shortened.values()),
+        early_exit=loops.uncertainty.early_exit,
         first_failure=peaks.first_failure,
     )
     return _with_watched_iterations(report, loops)

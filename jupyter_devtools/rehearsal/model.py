@@ -169,6 +169,7 @@ class PredictedMemory(RecordedMemory):
         need_range: If the verdict is "Not sure", the least and the most that it needs. The latter may be None.
         step_time: The time of one iteration of the main loop or, without a loop, of the last pass of a model.
         total_time: That of the whole run. None if its end is not known.
+        early_exit: A line that may end a loop sooner than `total_time` takes it to, as early stopping does.
         step_count: How often the main loop goes round. It is 0 if there is none, and None if that is not known.
         batches_per_step: How many batches a step accumulates.
         data_parallel_size: How many ranks are taken to have batches of their own.
@@ -207,6 +208,7 @@ class PredictedMemory(RecordedMemory):
     need_range: tuple[int, int | None] | None = None
     step_time: PredictedTime | None = None
     total_time: PredictedTime | None = None
+    early_exit: Source | None = None
     step_count: int | None = None
     batches_per_step: int = 1
     data_parallel_size: int = 1

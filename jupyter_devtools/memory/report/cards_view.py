@@ -21,7 +21,7 @@ from jupyter_devtools.display.blocks import (
 from jupyter_devtools.display.drawing import PAGE_WIDTH, Box, Drawing, Line, Text
 from jupyter_devtools.display.finding import Finding
 from jupyter_devtools.display.report import blocks_of
-from jupyter_devtools.display.units import format_bytes, format_rate, format_seconds
+from jupyter_devtools.display.units import format_bytes, format_rate, format_seconds, format_seconds_between
 from jupyter_devtools.memory.report.cards import CardComparison
 from jupyter_devtools.memory.report.view import verdict
 
@@ -53,15 +53,16 @@ _BAR_WIDTH = 200
 
 
 class _Speed(NamedTuple):
-    """A column of the table, and the member of a report that it shows."""
+    """A column of the table, the member of a report that it shows, and the member that has its range."""
 
     title: str
     member: str
     format: Callable[[float], str]
+    range_member: str = ""
 
 
 _STEP = _Speed("A step", "step_seconds", format_seconds)
-_RUN = _Speed("The run", "total_seconds", format_seconds)
+_RUN = _Speed("The run", "total_seconds", format_seconds, "total_time")
 _SAMPLES = _Speed("Samples a second", "samples_per_second", format_rate)
 
 
@@ -99,20 +100,33 @@ def _blocks(comparison: CardComparison) -> Iterator[Block]:
             partial(_draw, reports, speed), "The memory that each card needs and has, and its speed"
         )
 
-    found = [Finding("error", f"For {name}, {error}") for name, error in comparison.errors.items()]
-    for report in reports.values():
-        found += [
-            finding
-            for finding in report.findings
-            if (finding.kind in DOUBTFUL_KINDS and finding.level != "note")
-            or finding.kind in _NOTES_ON_CHOICE
-        ]
-    yield Findings(list(dict.fromkeys(found)))
+    yield Findings(_findings(comparison))
     caveats = dict.fromkeys(getattr(report, "time_caveat", "") for report in reports.values())
     advice = "For a card's whole report, use .reports[name]. For its remedies, name it alone."
     if any(report.fit is not None for report in reports.values()):
         advice = f"{_FIT_CAVEAT} {advice}"
     yield Paragraph(Muted(" ".join([*caveats, advice]).strip()))
+
+
+def _findings(comparison: CardComparison) -> list[Finding]:
+    reports = [comparison.reports[name] for name in comparison.by_size]
+    found = [Finding("error", f"For {name}, {error}") for name, error in comparison.errors.items()]
+    of_cards = [finding for report in reports for finding in report.findings]
+    for finding in of_cards:
+        if (finding.kind in DOUBTFUL_KINDS and finding.level != "note") or finding.kind in _NOTES_ON_CHOICE:
+            found.append(finding)
+    # Most cards have this note, each with figures of its own. The largest gains most.
+    found += [finding for finding in of_cards if finding.kind == "float32-matmul"][-1:]
+    if comparison.smallest is None and all(map(_holds_whole_model, reports)):
+        message = "Each rank holds the whole model, so more cards need no less. Name one count alone to try sharding."
+        found.append(Finding("replicated", message, level="note"))
+    return list(dict.fromkeys(found))
+
+
+def _holds_whole_model(report: Any) -> bool:
+    """Tell whether the ranks only add up their gradients, as under DDP."""
+    kinds = {collective.kind for collective in getattr(report, "step_collectives", ())}
+    return "all-reduce" in kinds and kinds <= {"all-reduce", "broadcast"} and report.data_parallel_size > 1
 
 
 def words_of(report: Any) -> str:
@@ -140,7 +154,9 @@ def _speed(report: Any, speed: _Speed) -> Inline:
     value = getattr(report, speed.member, None)
     if value is None:
         return ""
-    return Muted(f"({speed.format(value)})") if report.fits is False else speed.format(value)
+    time = getattr(report, speed.range_member, None)
+    text = speed.format(value) if time is None else format_seconds_between(time.low, time.high)
+    return Muted(f"({text})") if report.fits is False else text
 
 
 def _draw(reports: dict[str, Any], speed: _Speed | None) -> Drawing:

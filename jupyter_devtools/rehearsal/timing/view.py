@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jupyter_devtools.display.blocks import Block, Code, Folded, Inline, Muted, Paragraph, Row, Strong, Table
-from jupyter_devtools.display.units import format_rate, format_seconds
+from jupyter_devtools.display.units import format_rate, format_seconds, format_seconds_between
 from jupyter_devtools.memory.profile.findings import phase_name
 from jupyter_devtools.rehearsal.model import PredictedMemory
 from jupyter_devtools.rehearsal.timing.model import PredictedTime
@@ -31,6 +31,8 @@ def time_summary(report: PredictedMemory) -> Iterator[Block]:
         text += [", and " if step else "", Strong(_range_of(total)), " in all"]
     else:
         text.append(", and the run's end was not seen")
+    if total is not None and report.early_exit is not None:
+        text.append(f", unless {report.early_exit} stops it early")
     text.append(f". It is bound by {shown.bound}. ")
     if report.samples_per_second:
         text.append(f"That is {format_rate(report.samples_per_second)} samples a second. ")
@@ -57,10 +59,7 @@ def time_details(report: PredictedMemory) -> Iterator[Block]:
 
 
 def _range_of(time: PredictedTime) -> str:
-    low = format_seconds(time.low)
-    high = format_seconds(time.high)
-    number, _, unit = low.partition(" ")
-    return f"{number if high.endswith(f' {unit}') else low} to {high}"
+    return format_seconds_between(time.low, time.high)
 
 
 def _line(source: Source | None) -> Inline:
