@@ -247,8 +247,9 @@ class _Rehearser:
                 )
                 least_bytes = min(least_bytes, need_if_compiled(least))
         gap_free_bytes = least.context_bytes + (least.peak_bytes or 0)
-        if gap_free_bytes < min(least_bytes, report.capacity_bytes or 0) and unseen_gaps(report):
-            causes += unseen_gaps(report)
+        gaps = unseen_gaps(report)
+        if gaps and gap_free_bytes < min(least_bytes, report.capacity_bytes or 0):
+            causes += gaps
             least_bytes = gap_free_bytes
         return with_lower_bound(report, causes, least_bytes)
 

@@ -71,6 +71,11 @@ class Effect:
     samples: Sequence[Iteration] = ()
 
     @property
+    def natural_samples(self) -> list[Iteration]:
+        """Those that went as in a real run. One that was made to take a rare branch has done more."""
+        return [sample for sample in self.samples if sample.staged is None]
+
+    @property
     def is_rising(self) -> bool:
         return bool(self.rise_per_iteration)
 

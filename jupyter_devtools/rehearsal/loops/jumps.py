@@ -16,6 +16,7 @@ import numpy as np
 
 from jupyter_devtools.rehearsal.loops.forecasts import Forecast, Outcomes
 from jupyter_devtools.rehearsal.loops.history import Effect, Iteration, axes_that_shrank, effect_of
+from jupyter_devtools.rehearsal.loops.items_to_run import next_with_largest_item
 from jupyter_devtools.rehearsal.loops.outlook import Outlook
 from jupyter_devtools.rehearsal.loops.progress import RunProgress, WorkDone
 from jupyter_devtools.rehearsal.loops.sites import WatchSite
@@ -78,8 +79,7 @@ class Jump(NamedTuple):
     def work_after(self, work: WorkDone) -> WorkDone:
         """Add the work of its iterations to that before it."""
         for effect, count in self.counts:
-            # One that was made to take a rare branch has done more than the skipped ones.
-            natural = [sample for sample in effect.samples if sample.staged is None]
+            natural = effect.natural_samples
             pairs = zip(work, (natural[-1] if natural else effect.example).work, strict=True)
             work = WorkDone(*(done + count * more for done, more in pairs))
         return work
@@ -208,8 +208,8 @@ class JumpPlanner:
             if effect is None or (not kind.seen and len(kinds) > 1):
                 return None
         grows = any(effect.grows for effect in effects if effect)
-        largest = self._outlook.next_with_largest_item(
-            self._settled, self._end_of_growth(rounds * period, grows=grows)
+        largest = next_with_largest_item(
+            self._outlook, self._settled, self._end_of_growth(rounds * period, grows=grows)
         )
         for bound in (limit, largest):
             if bound is not None and bound // period < rounds:
@@ -331,8 +331,8 @@ class JumpPlanner:
                 distances.append(int(kind.distances[0 if has_new_sites else -1]))
             elif grows or kind.seen[-1] not in self._settled:
                 distances.append(int(kind.distances[-1]))
-        largest = self._outlook.next_with_largest_item(
-            self._settled, self._end_of_growth(min(distances), grows=grows)
+        largest = next_with_largest_item(
+            self._outlook, self._settled, self._end_of_growth(min(distances), grows=grows)
         )
         if any(effect.is_ramp for effect in effects if effect):
             # Each has to find all that its predecessor leaves, which only a real one makes.

@@ -120,7 +120,7 @@ class LoopTime:
 
 def typical_iterations(effect: Effect, outlook: Outlook, history: Sequence[Iteration]) -> Sequence[Iteration]:
     """Return iterations of an effect's kind that stand for the skipped ones in equal shares."""
-    samples = [sample for sample in effect.samples if sample.staged is None]
+    samples = effect.natural_samples
     has_staged = effect.example.staged is not None or len(samples) < len(effect.samples)
     if has_staged or (samples and outlook.irregular and not effect.grows):
         return samples or natural_iterations(history) or [effect.example]

@@ -9,6 +9,10 @@ import pytest
 pytestmark = pytest.mark.torch
 EVERY_ITERATION = "__rehearsed_loops__.run.skips_iterations = False"
 # Otherwise a block is up to 1 MiB larger than its tensor, depending on all the sizes that came before.
+QUICK_SEEDS = range(12)
+SLOW_SEEDS = [
+    pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, int(os.environ.get("LOOP_SEEDS", 40)))
+]
 EXACT_BLOCKS = "import os\nos.environ['PYTORCH_CUDA_ALLOC_CONF'] = 'expandable_segments:True'\n"
 SET_UP = """
 import itertools
@@ -107,7 +111,7 @@ def random_program(seed):
     return f"{blocks}{SET_UP}\nbatches = [torch.ones(rows, 256) for rows in {rows}]\n{loop}\n{after}"
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("LOOP_SEEDS", 40))))
+@pytest.mark.parametrize("seed", [*QUICK_SEEDS, *SLOW_SEEDS])
 def test_a_random_program_gets_the_same_figures(notebook, seed):
     program = random_program(seed)
     short = notebook.rehearse(program)

@@ -53,8 +53,11 @@ class Checkpoints:
 
     def keep(self, value: object) -> str:
         """Return the ticket for a copy of a value."""
+        return self._ticket_for(_tensors().as_on_disk(value))
+
+    def _ticket_for(self, value: object) -> str:
         ticket = _TICKET.format(len(self._saved))
-        self._saved[ticket] = _tensors().as_on_disk(value)
+        self._saved[ticket] = value
         return ticket
 
     def redeem(self, ticket: str, device: object) -> object:
@@ -63,9 +66,7 @@ class Checkpoints:
 
     def save_script(self, model: object, f: str, **options: object) -> None:
         """Save a model that is compiled or exported. Only native code could copy it to the host."""
-        ticket = _TICKET.format(len(self._saved))
-        self._saved[ticket] = model
-        Path(f).write_text(ticket)
+        Path(f).write_text(self._ticket_for(model))
 
     def saved_script(self, file: object) -> Any:
         """Return a second model like one that `save_script` was given, or None for any other file."""
