@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from jupyter_devtools.rehearsal.loops.observations import Observation
 from jupyter_devtools.rehearsal.loops.sites import SiteKind, WatchSite
+from jupyter_devtools.source.location import is_users_file
 
 Numbers: TypeAlias = NDArray[np.float64]
 Outcomes: TypeAlias = NDArray[np.int64]
@@ -228,6 +229,14 @@ class Forecast:
         return np.asarray(self.site.compare(values, others), np.int64)
 
 
+def _are_unrelated(site: WatchSite, seen: Sequence[tuple[int, Observation]], course: Course) -> bool:
+    """Any two numbers lie on a line, such as the lengths of two data sets that a library's helper is given in turn."""
+    is_whole = type(seen[-1][1].first.value) is int
+    is_counter = float(course.slope).is_integer()
+    is_far = len(seen) == 2 and seen[1][0] - seen[0][0] > 1
+    return is_far and is_whole and not is_counter and not is_users_file(site.file)
+
+
 def forecast_of(
     site: WatchSite, seen: Sequence[tuple[int, Observation]], earlier: Forecast | None
 ) -> Forecast | None:
@@ -240,6 +249,8 @@ def forecast_of(
         [(at, observed.first.other) for at, observed in seen], earlier.other if earlier else None
     )
     if value is None or other is None or seen[-2:][0][1].first.modulus != last.first.modulus:
+        return None
+    if _are_unrelated(site, seen, value):
         return None
     strides = (0.0, 0.0)
     if last.second is not None:

@@ -75,6 +75,13 @@ def test_a_long_run_takes_few_iterations_and_does_not_grow(notebook, library):
     assert max(loop.iterations_run for loop in report.loops) < 60
 
 
+def test_a_trainer_with_one_evaluation_in_each_epoch(notebook):
+    cell = CELLS["Trainer"].format(steps=1125).replace("eval_steps=50", "eval_steps=1000")
+    report = notebook.rehearse(cell.replace("num_train_epochs=2", "num_train_epochs=3"), "--on t4 --time-limit 60")
+    assert (report.fits, report.step_count) == (True, 3375)
+    assert max(loop.iterations_run for loop in report.loops) < 60
+
+
 def test_passes_of_a_model_are_counted_once(notebook):
     report = notebook.rehearse(
         "import timm\nmodel = timm.create_model('resnet18').cuda()\n"
