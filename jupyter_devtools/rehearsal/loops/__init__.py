@@ -4,7 +4,8 @@ A loop is never just stopped. It jumps ahead, with its counters, lists and itera
 that is of a new kind: the first evaluation, the longest batch, the last step.
 
 Before the code runs, `rewriting.py` makes its loops, tests and lookups call the `LoopWatch` of `watch.py`. Each has a
-`WatchSite` (`sites.py`). `importing.py` does that for modules, and `functions.py` for functions that exist already.
+`WatchSite` (`sites.py`), or one for each of its uses (`site_uses.py`). `importing.py` does that for modules, and
+`functions.py` for functions that exist already.
 
 While it runs, `running.py` keeps a `history.py` of each loop's iterations: the work that `progress.py` has counted, the
 numbers that its tests compared (`observations.py`), and how its variables changed (`state.py`). From those numbers

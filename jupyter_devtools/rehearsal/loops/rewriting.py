@@ -110,6 +110,7 @@ class _Rewriter(ast.NodeTransformer):
         # The variables that the assignment which is being visited sets.
         self._targets: frozenset[str] = frozenset()
         self._is_in_comprehension = False
+        self._is_in_helper = False
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
         outer = self._is_in_comprehension
@@ -119,14 +120,15 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     @contextmanager
-    def _scope(self, *, may_skip: bool) -> Iterator[None]:
-        outer = self._may_skip
+    def _scope(self, *, may_skip: bool, is_helper: bool = False) -> Iterator[None]:
+        outer = (self._may_skip, self._is_in_helper)
         self._may_skip = may_skip
+        self._is_in_helper = is_helper
         yield
-        self._may_skip = outer
+        self._may_skip, self._is_in_helper = outer
 
     def _site(self, kind: SiteKind, node: Any) -> WatchSite:
-        return WatchSite(kind, self._file, node.lineno)
+        return WatchSite(kind, self._file, node.lineno, is_in_helper=self._is_in_helper)
 
     def _call(self, method: str, place: Any, site: WatchSite | None, *arguments: ast.expr) -> ast.expr:
         if site is not None:
@@ -136,11 +138,16 @@ class _Rewriter(ast.NodeTransformer):
     def visit_FunctionDef(self, function: _Function) -> ast.AST:
         if any(_COMPILERS.search(ast.unparse(decorator)) for decorator in function.decorator_list):
             return function
-        with self._scope(may_skip=isinstance(function, ast.FunctionDef) and not _yields(function)):
+        is_plain = isinstance(function, ast.FunctionDef) and not _yields(function)
+        with self._scope(may_skip=is_plain, is_helper=is_plain):
             function.body = self._visit_block(function.body)
         return function
 
     visit_AsyncFunctionDef = visit_FunctionDef  # type: ignore[assignment]
+
+    def visit_Lambda(self, function: ast.Lambda) -> ast.AST:
+        with self._scope(may_skip=self._may_skip, is_helper=True):
+            return self.generic_visit(function)
 
     def visit_ClassDef(self, definition: ast.ClassDef) -> ast.AST:
         with self._scope(may_skip=False):
@@ -174,7 +181,8 @@ class _Rewriter(ast.NodeTransformer):
         return [self.visit(statement) for statement in statements]
 
     def visit_For(self, loop: ast.For) -> ast.AST:
-        self.generic_visit(loop)
+        with self._scope(may_skip=self._may_skip):
+            self.generic_visit(loop)
         if not self._may_skip:
             loop.iter = self._cursor(loop.iter)
             return loop
@@ -183,8 +191,9 @@ class _Rewriter(ast.NodeTransformer):
         return self._within_watch(loop, variable)
 
     def visit_While(self, loop: ast.While) -> ast.AST:
-        loop.test = self._test(loop.test, (Side.LOOP_END, Side.NOTHING), frozenset())
-        loop.body = self._visit_block(loop.body)
+        with self._scope(may_skip=self._may_skip):
+            loop.test = self._test(loop.test, (Side.LOOP_END, Side.NOTHING), frozenset())
+            loop.body = self._visit_block(loop.body)
         loop.orelse = self._visit_block(loop.orelse)
         if not self._may_skip:
             return loop

@@ -98,6 +98,7 @@ class WatchSite:
         sides: For a test of the user's that decides an `if` or a `while`: what False leads to, and what True does.
         reads: The names and attributes in it.
         decides: The names and attributes whose values depend on its outcome.
+        is_in_helper: Whether it stands in a function, outside its loops. Each caller may give it other numbers.
         is_curve: Whether its members are the turning points of a function, such as one that schedules a size.
         is_measured: Whether a slice ends at a length that the code has measured, as with `n = lengths.max().item()`.
         reads_learning_rate: Whether it tests that, which a scheduler may change at any time out of the watch's sight.
@@ -110,6 +111,7 @@ class WatchSite:
     sides: tuple[Side, Side] | None = None
     reads: frozenset[str] = frozenset()
     decides: frozenset[str] = frozenset()
+    is_in_helper: bool = False
     is_curve: bool = False
     is_measured: bool = False
     reads_learning_rate: bool = False

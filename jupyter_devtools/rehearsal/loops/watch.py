@@ -25,6 +25,7 @@ from jupyter_devtools.rehearsal.loops.observations import Operands
 from jupyter_devtools.rehearsal.loops.rewriting import WATCH
 from jupyter_devtools.rehearsal.loops.running import RunningLoop
 from jupyter_devtools.rehearsal.loops.scattered import position_in
+from jupyter_devtools.rehearsal.loops.site_uses import SiteUses
 from jupyter_devtools.rehearsal.loops.sites import SITES, Side, SiteKind, WatchSite
 from jupyter_devtools.rehearsal.loops.watched_run import WatchedRun
 from jupyter_devtools.rehearsal.worker.lifetime import keep_until_exit
@@ -51,6 +52,18 @@ class LoopWatch:
     def __init__(self) -> None:
         self.run: WatchedRun | None = None
         self._tools: dict[int, IterationTools] = {}
+        self._uses = SiteUses()
+
+    def _use_of(self, number: int, dividend: object = None, modulus: object = None) -> WatchSite:
+        """Call this straight from the method that the rewritten code has called."""
+        site = SITES[number]
+        if self.run is None or self.run.observations is None:
+            return site
+        if site.is_in_helper:
+            site = self._uses.for_caller(site, frame_at(3))
+        if type(dividend) is int and type(modulus) is int:
+            site = self._uses.for_modulus(site, dividend, modulus)
+        return site
 
     def loop(self, site: int) -> AbstractContextManager[Any]:
         if self.run is None or not self.run.is_watching_loops():
@@ -103,6 +116,7 @@ class LoopWatch:
         outcome = bool(value)
         if self.run is None:
             return outcome
+        use = self._use_of(site)
         number = len(value) if type(value) in (list, dict, set) else value
         # A flag only passes on the outcome of other tests.
         if (
@@ -110,17 +124,17 @@ class LoopWatch:
             and type(number) is not bool
             and not isinstance(number, AssumedNumber)
         ):
-            self.run.note(SITES[site], Operands(number), outcome)
+            self.run.note(use, Operands(number), outcome)
         is_assumed = isinstance(value, AssumedNumber) or self.run.uncertainty.assumed_count != mark
-        return self._decide(SITES[site], outcome, is_assumed, is_flag=type(value) is bool)
+        return self._decide(use, outcome, is_assumed, is_flag=type(value) is bool)
 
     def compare(self, site: int, left: Any, right: Any) -> Any:
         __tracebackhide__ = True
-        return self._compare(SITES[site], left, left, 0, right)
+        return self._compare(self._use_of(site), left, left, 0, right)
 
     def compare_remainder(self, site: int, left: Any, modulus: Any, right: Any) -> Any:
         __tracebackhide__ = True
-        return self._compare(SITES[site], left % modulus, left, modulus, right)
+        return self._compare(self._use_of(site, left, modulus), left % modulus, left, modulus, right)
 
     def _compare(self, site: WatchSite, value: Any, dividend: Any, modulus: Any, other: Any) -> Any:
         __tracebackhide__ = True
@@ -161,27 +175,27 @@ class LoopWatch:
 
     def remainder(self, site: int, left: Any, right: Any) -> Any:
         __tracebackhide__ = True
-        return self._divide(operator.mod, site, left, right)
+        self._note_both(self._use_of(site, left, right), left, right)
+        return left % right
 
     def divide(self, site: int, left: Any, right: Any) -> Any:
         __tracebackhide__ = True
-        return self._divide(operator.floordiv, site, left, right)
-
-    def _divide(self, operation: Callable[[Any, Any], Any], site: int, left: Any, right: Any) -> Any:
-        __tracebackhide__ = True
-        self.both(site, left, right)
-        return operation(left, right)
+        self._note_both(self._use_of(site, left, right), left, right)
+        return left // right
 
     def both(self, site: int, left: Any, right: Any) -> tuple[Any, Any]:
         """Pass on two values that are about to be divided or compared."""
+        self._note_both(self._use_of(site), left, right)
+        return left, right
+
+    def _note_both(self, site: WatchSite, left: Any, right: Any) -> None:
         if self.run is None or type(left) not in _PLAIN_NUMBERS or type(right) not in _PLAIN_NUMBERS:
-            return left, right
-        if SITES[site].kind is SiteKind.COMPARISON:
-            self.run.note(SITES[site], Operands(left, right), left < right)
+            return
+        if site.kind is SiteKind.COMPARISON:
+            self.run.note(site, Operands(left, right), left < right)
         elif type(left) is int and type(right) is int and right > 1:
             rest = left % right
-            self.run.note(SITES[site], Operands(left, 0, right), (rest == 0) + 2 * (rest == right - 1))
-        return left, right
+            self.run.note(site, Operands(left, 0, right), (rest == 0) + 2 * (rest == right - 1))
 
     def among(self, site: int, value: Any, bounds: Any) -> Any:
         """Pass on a value that is about to be looked for among some others."""
@@ -192,7 +206,7 @@ class LoopWatch:
             and isinstance(bounds, list | tuple | dict | np.ndarray)
         ):
             assert self.run is not None
-            _note_comparison(self.run, SITES[site], value in bounds, value, 0, bounds)
+            _note_comparison(self.run, self._use_of(site), value in bounds, value, 0, bounds)
         return value
 
     def look_up(self, site: int, items: Any, key: Any) -> Any:

@@ -82,6 +82,12 @@ def test_a_trainer_with_one_evaluation_in_each_epoch(notebook):
     assert max(loop.iterations_run for loop in report.loops) < 60
 
 
+@pytest.mark.parametrize(("max_steps", "step_count"), [(5000, 3780), (2000, 2000)])
+def test_lightning_ends_at_the_first_of_its_limits(notebook, max_steps, step_count):
+    cell = LIGHTNING.format(steps=21).replace("max_epochs=8", f"max_epochs=180, max_steps={max_steps}")
+    assert notebook.rehearse(cell.replace(", accumulate_grad_batches=4", ""), "--on t4").step_count == step_count
+
+
 def test_passes_of_a_model_are_counted_once(notebook):
     report = notebook.rehearse(
         "import timm\nmodel = timm.create_model('resnet18').cuda()\n"

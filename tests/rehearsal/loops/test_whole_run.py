@@ -128,6 +128,12 @@ LATE_PEAKS = {
     "train(torch.cat(rows))",
     "collected in a tuple": "rows = ()\nfor _ in range(2**12): rows += (torch.ones(64, 1).cuda(),)\n"
     "train(torch.cat(rows))",
+    "one helper with two intervals": "def every(n): return step % n == n - 1\n"
+    f"{STEPS}    if every(10): train(short)\n    if every(7777): train(long)",
+    "one helper with two limits": "def past(limit): return step >= limit\n"
+    f"{STEPS}    if past(10): train(short)\n    if past(7000) and not past(7002): train(long)",
+    "a list of intervals": f"{STEPS}    for interval, x in [(10, short), (7777, long)]:\n"
+    "        if step % interval == interval - 1: train(x)",
     "collected in NumPy": "rows = []\nfor _ in range(2**15): rows.extend(short.cuda().cpu().numpy())\n"
     "train(torch.tensor(np.array(rows)))",
 }
