@@ -252,9 +252,7 @@ def _finding_for(note: CardNote, source: Source | None) -> Finding:
             )
             return Finding("stream-recorded", message, level="note", source=source)
         case CompileSkipped():
-            message = (
-                "torch.compile needs the card, so the code ran uncompiled. Compiled, it often takes less."
-            )
+            message = "torch.compile needs the card, so the code ran without. It often saves memory and time."
             return Finding("not-compiled", message, level="note", source=source)
         case MemoryCapped(nbytes):
             size = f"{nbytes / _GIB:.2f} GiB"

@@ -270,7 +270,7 @@ def _comparison(
             if script is None:
                 script, outcome = rehearser.first(source)
             else:
-                outcome = rehearser.rehearse(script)
+                outcome = rehearser.with_other_ranks(script, rehearser.rehearse(script))
             reports[budget.name] = rehearser.report(script, outcome)
         except Exception as error:
             # An argument may suit some cards only, as `--fit` does with a small data set.

@@ -185,10 +185,10 @@ class _ApplyChanges(cst.CSTTransformer):
 
 def _spread(line: cst.SimpleStatementLine | cst.SimpleStatementSuite) -> cst.CSTNode | Sequence[cst.CSTNode]:
     """A suite is what follows a colon on the same line."""
-    if len(line.body) == 1:
-        return line
     if isinstance(line, cst.SimpleStatementSuite):
         return cst.IndentedBlock(_a_line_each(line))
+    if len(line.body) == 1:
+        return line
     first, *others = _a_line_each(line)
     return [first.with_changes(leading_lines=line.leading_lines), *others]
 

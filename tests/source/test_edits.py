@@ -86,7 +86,7 @@ def test_inserted_lines_are_indented_to_suit():
 
 def test_statements_on_one_line_are_parted():
     code = EditableCode("x = 0\n# above\na(); b()  # end\nif c: d(); e()\nif f: g()\n")
-    parted = "x = 0\n# above\na()\nb()  # end\nif c:\n    d()\n    e()\nif f: g()\n"
+    parted = "x = 0\n# above\na()\nb()  # end\nif c:\n    d()\n    e()\nif f:\n    g()\n"
     assert code.one_statement_a_line(range(99)).text == parted
 
 

@@ -23,7 +23,13 @@ from jupyter_devtools.rehearsal.cuda.operators.kernels import MetaKernels
 from jupyter_devtools.rehearsal.cuda.operators.runner import CardRunner
 from jupyter_devtools.rehearsal.cuda.rules.registry import BranchContext
 from jupyter_devtools.rehearsal.cuda.slot import CardSlot
-from jupyter_devtools.rehearsal.cuda.trace import CardTrace, ModuleCalled, ModuleReturned, TensorsAdopted
+from jupyter_devtools.rehearsal.cuda.trace import (
+    CardTrace,
+    HostWorked,
+    ModuleCalled,
+    ModuleReturned,
+    TensorsAdopted,
+)
 from jupyter_devtools.rehearsal.cuda.twins import CardModel
 from jupyter_devtools.rehearsal.plan import Budget
 from jupyter_devtools.source.call_sites import CallSiteFinder
@@ -112,6 +118,9 @@ class SimulatedCard:
 
     def remark(self, kind: str, message: str) -> None:
         self.trace.note(LibraryRemark(kind, message))
+
+    def count_host_time(self, seconds: float) -> None:
+        self.trace.emit(HostWorked(seconds))
 
     def count_arrived(self, tensors: list[Tensor]) -> None:
         """Count tensors that were copied from this machine's own GPU."""

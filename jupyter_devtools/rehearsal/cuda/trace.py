@@ -141,6 +141,12 @@ class CollectiveRan(NamedTuple):
     phase: str
 
 
+class HostWorked(NamedTuple):
+    """A library has run Python of its own between two batches, during which the card gets no work."""
+
+    seconds: float
+
+
 class BackwardStarted(NamedTuple):
     """A backward pass is about to run. A reader must not keep the loss, which would keep its graph on the card."""
 
@@ -197,6 +203,7 @@ CardEvent: TypeAlias = (
     | OperatorRan
     | KernelLaunched
     | CollectiveRan
+    | HostWorked
     | ScratchDiffers
     | BackwardStarted
     | OptimizerStepped

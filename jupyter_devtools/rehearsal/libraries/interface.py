@@ -31,6 +31,8 @@ class Guards(NamedTuple):
     remark: Callable[[str, str], None]
     # Is given a role, and a tensor or a nest of them that the report is to list under it.
     give_role: Callable[[str, object], None]
+    # Adds seconds to the predicted time, in which only the library's Python runs.
+    count_host_time: Callable[[float], None]
 
 
 class ModelSwitches(NamedTuple):

@@ -7,6 +7,11 @@ from jupyter_devtools.frameworks.patching import Function, wrapped
 from jupyter_devtools.rehearsal.libraries.calls import note_calls
 from jupyter_devtools.rehearsal.libraries.exits import early_exits
 from jupyter_devtools.rehearsal.libraries.frameworks.lightning import load_through_torch
+from jupyter_devtools.rehearsal.libraries.host_time import (
+    INFERENCE_BATCH_SECONDS,
+    TRAINING_BATCH_SECONDS,
+    count_each_call,
+)
 from jupyter_devtools.rehearsal.libraries.interface import Guards, Library
 from jupyter_devtools.rehearsal.libraries.settings import CallEdit, Situation
 from jupyter_devtools.rehearsal.ranks.launch import launchers
@@ -26,6 +31,12 @@ def _watch_trainers(module: ModuleType, guards: Guards) -> None:
 def _watch_fabrics(module: ModuleType, guards: Guards) -> None:
     note_calls(module.Fabric, "__init__")
     keep_until_exit(wrapped(module.Fabric, "__init__", _checking_devices))
+
+
+def _count_batches(module: ModuleType, guards: Guards) -> None:
+    count_each_call(module.Strategy, "training_step", TRAINING_BATCH_SECONDS, guards)
+    for method in ("validation_step", "test_step", "predict_step"):
+        count_each_call(module.Strategy, method, INFERENCE_BATCH_SECONDS, guards)
 
 
 def _checking_devices(initialise: Function) -> Function:
@@ -67,6 +78,7 @@ def _library(package: str, root: str, fabric: str) -> Library:
         watched_modules=root + _CONTROL,
         hooks={
             f"{root}.callbacks.early_stopping": _ask_before_stopping,
+            f"{root}.strategies.strategy": _count_batches,
             f"{root}.trainer.trainer": _watch_trainers,
             f"{fabric}.fabric": _watch_fabrics,
             f"{fabric}.utilities.load": load_through_torch,

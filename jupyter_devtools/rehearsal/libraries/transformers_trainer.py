@@ -7,6 +7,11 @@ from typing import Any
 from jupyter_devtools.frameworks.patching import Function, wrapped
 from jupyter_devtools.memory.roles import JOINED_LOGITS
 from jupyter_devtools.rehearsal.libraries.frameworks.transformers import upload_nothing
+from jupyter_devtools.rehearsal.libraries.host_time import (
+    INFERENCE_BATCH_SECONDS,
+    TRAINING_BATCH_SECONDS,
+    count_each_call,
+)
 from jupyter_devtools.rehearsal.libraries.interface import Guards
 from jupyter_devtools.rehearsal.worker.lifetime import keep_until_exit
 
@@ -53,6 +58,8 @@ def patch_trainer(trainers: ModuleType, guards: Guards) -> None:
     keep_until_exit(wrapped(trainers.EvalPrediction, "__init__", shortening))
     keep_until_exit(wrapped(trainers.Trainer, "log", _logging_no_figures))
     keep_until_exit(wrapped(trainers, "TrainOutput", _without_loss))
+    count_each_call(trainers.Trainer, "training_step", TRAINING_BATCH_SECONDS, guards)
+    count_each_call(trainers.Trainer, "prediction_step", INFERENCE_BATCH_SECONDS, guards)
     upload_nothing(trainers.Trainer, guards)
 
 

@@ -33,7 +33,7 @@ class LoopRecord:
         garbage_bytes: The most that one iteration has left in reference cycles.
         chosen: For each branch that an assumed value may take any number of times, the bytes that it leaves.
         left_at: The test at which it ended on an assumed value.
-        launches: Its stretch of the clock's log, in which `second_iteration_at` and `last_iteration_end` lie.
+        launches: Its stretch of the clock's log, in which `second_iteration_at` lies.
         numbers: Those of its allocations.
         outer_sites: The loops around it.
         unmeasured: Set if it has skipped items that were not measured.
@@ -58,7 +58,6 @@ class LoopRecord:
     launches: range = range(0)
     numbers: range = range(0)
     second_iteration_at: int | None = None
-    last_iteration_end: int = 0
     outer_sites: list[WatchSite] = field(default_factory=list)
     last_gains: list[int] = field(default_factory=list)
 

@@ -118,7 +118,6 @@ class RunningLoop:
         work = self._progress.work().since(self._work_at_start)
         # A loop that is left in its first iteration has not become active, but may have made a step.
         if self._is_active or (work.optimizer_steps and work.allocations):
-            self._record.last_iteration_end = self._progress.clock.position
             self._time.finish(self._history, self._record, self._run.results)
             self._record.count = self._index
             self._record.work = work

@@ -1,8 +1,7 @@
 """What rewritten code calls. Each call does what the code did, and notes the numbers for the loop around it."""
 
 import builtins
-import operator
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
 from functools import partial

@@ -73,6 +73,7 @@ class Launchers:
 
     Attributes:
         rank: The one that this process is.
+        has_count: Whether `--on` gives a number of cards.
     """
 
     def __init__(self) -> None:
@@ -80,7 +81,7 @@ class Launchers:
 
     def begin(self, card: str, rank: Rank | None) -> None:
         self._card = card
-        self._has_count = rank is not None
+        self.has_count = rank is not None
         self.rank = rank or Rank(0, 1)
 
     def run_as_process(self, function: Callable[..., object], *args: object) -> object:
@@ -108,7 +109,7 @@ class Launchers:
     def clearer_error(self, error: Exception) -> DevtoolsError | None:
         """Return what to raise in place of an error that one of torchrun's variables is missing."""
         is_launchers = isinstance(error, KeyError) and str(error).strip("'") in self.rank.environment()
-        if self._has_count or not is_launchers:
+        if self.has_count or not is_launchers:
             return None
         source = users_line_of(error)
         message = (

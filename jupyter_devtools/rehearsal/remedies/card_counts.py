@@ -42,6 +42,19 @@ def fewest_cards(report: PredictedMemory, run_on: _RunOn) -> "EditedRun | None":
     return last
 
 
+def estimated_count(report: PredictedMemory) -> int | None:
+    """Return the fewest cards that have room for their shards beside the rest of the need, without a rehearsal."""
+    by_role = report.bytes_by_role
+    rest_bytes = report.needed_bytes - by_role[PARAMETER] - by_role[GRADIENT] - by_role[OPTIMIZER_STATE]
+    for count in _COUNTS:
+        has_room = rest_bytes + _state_bytes(report) / count < _WORTHWHILE_SHARE * (
+            report.capacity_bytes or 0
+        )
+        if count >= (report.device_count or 1) and has_room:
+            return count
+    return None
+
+
 def _with_fewer(run: "EditedRun", unsharded: PredictedMemory, run_on: _RunOn) -> "EditedRun":
     """The first try has fitted. Go down for as long as the larger shards alone leave a chance."""
     current = unsharded.device_count or 1

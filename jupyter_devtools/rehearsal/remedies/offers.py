@@ -16,6 +16,7 @@ from jupyter_devtools.memory.roles import ACTIVATION, GRADIENT, OPTIMIZER_STATE,
 from jupyter_devtools.rehearsal.loops.recompiling import redefined
 from jupyter_devtools.rehearsal.model import CodeEdit, PredictedMemory, Trial
 from jupyter_devtools.rehearsal.plan import RehearsalOutcome, ShowStatus
+from jupyter_devtools.rehearsal.remedies.card_counts import estimated_count
 from jupyter_devtools.rehearsal.remedies.registry import RULES, SHARDING
 from jupyter_devtools.rehearsal.remedies.step import TrainingStep
 from jupyter_devtools.rehearsal.remedies.trials import EditedRun, RemedyTrials, join_titles, lower_first
@@ -66,6 +67,8 @@ def with_remedies(
         findings += _what_else_would_help(search)
     if sharded is not None and sharded.withheld_for:
         findings.append(_sharding_in_words(sharded))
+    elif sharded is None and SHARDING.kind in search.objections:
+        findings += _sharding_estimate(before)
     findings += _graph_holders(outcome.step, trials.values())
     findings += _remedies_left_out(search, list(runs.values()))
     if not any("fused-attention" in trial.kinds for trial in trials.values()):
@@ -91,6 +94,17 @@ def _sharding_in_words(run: EditedRun) -> Finding:
     need = format_bytes(run.report.needed_bytes)
     message = f"{join_titles(run.titles)} fits, with a need of {need}. No edit is offered, since {run.withheld_for}."
     return Finding("sharding-fits", message, level="note")
+
+
+def _sharding_estimate(report: PredictedMemory) -> Iterator[Finding]:
+    count = estimated_count(report)
+    # Before an optimizer's first step, its state is missing from the sizes.
+    if count is not None and report.bytes_by_role[OPTIMIZER_STATE]:
+        message = (
+            f"With fully_shard on each block, {count} cards may do. That is estimated from the sizes of the weights "
+            "and their state, so rehearse it once you have written it."
+        )
+        yield Finding("sharding-estimate", message, level="note")
 
 
 def _trial(run: EditedRun, original: Script, unedited: Script) -> Trial:
@@ -199,9 +213,11 @@ def _what_else_would_help(search: RemedyTrials) -> Iterator[Finding]:
         if nbytes + report.context_bytes <= (report.capacity_bytes or 0):
             what = "The weights, their gradients and the optimizer's state take"
             nbytes += by_role[GRADIENT] + by_role[OPTIMIZER_STATE]
+        is_sharded = any(collective.kind == "reduce-scatter" for collective in report.collectives)
+        more_cards = "more cards" if is_sharded else "sharding over several with FSDP"
         message = (
             f"{what} {format_bytes(nbytes)}, so no smaller batch helps. "
-            "It takes fewer trained weights, a narrower type, a larger card, or sharding over several with FSDP."
+            f"It takes fewer trained weights, a narrower type, a larger card, or {more_cards}."
         )
         yield Finding("weights-too-large", message)
     elif search.size_that_fits is not None:

@@ -18,7 +18,7 @@ from jupyter_devtools.rehearsal.remedies.step import TrainingStep
 from jupyter_devtools.rehearsal.script import Script
 from jupyter_devtools.source.edits import Change, last_name, parse_statements
 
-_WRAPPER = "DistributedDataParallel"
+WRAPPER = "DistributedDataParallel"
 # Weights that take more leave no room for their first shards, or to train adapters.
 _MOST_OF_CARD = 0.8
 _CARDS_FLAG = re.compile(r"(--on[ =]+)(?:(?!\s+--|\s*#).)+")
@@ -44,12 +44,12 @@ def _asking_about(cards: str, script: Script) -> Script:
 
 
 def _in_place_of_ddp(context: RemedyContext) -> Proposal | None:
-    noted = next((call for call in context.step.calls if call.kind == _WRAPPER), None)
+    noted = next((call for call in context.step.calls if call.kind == WRAPPER), None)
     if noted is None:
         return None
     editor, call = context.find_call(noted)
     # Otherwise a library has made it, during a call of the user's.
-    if not re.fullmatch(rf"(?i){_WRAPPER}|ddp", last_name(call.func) or "") or not call.args:
+    if not re.fullmatch(rf"(?i){WRAPPER}|ddp", last_name(call.func) or "") or not call.args:
         return None
     names = {re.sub(r"\.(to|cuda)\(.*", "", editor.code.text_of(call.args[0].value))}
     move = move_of(context.script, names) if weights_fill_card(context.report) else ""

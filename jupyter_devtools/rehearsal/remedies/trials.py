@@ -16,6 +16,7 @@ from jupyter_devtools.rehearsal.remedies.context import Proposal, RemedyContext
 from jupyter_devtools.rehearsal.remedies.editor import NoPlaceError
 from jupyter_devtools.rehearsal.remedies.registry import RULES, SHARDING, RemedyRule
 from jupyter_devtools.rehearsal.remedies.separability import NotSeparableError
+from jupyter_devtools.rehearsal.remedies.sharding import WRAPPER
 from jupyter_devtools.rehearsal.remedies.step import TrainingStep
 from jupyter_devtools.rehearsal.script import Script
 from jupyter_devtools.source.edits import EditableCode
@@ -28,6 +29,7 @@ _EFFORTS = (1, 2, 8)
 _WORTHWHILE_SHARE = 0.99
 _NOTABLY_SLOWER = 1.25
 _MAX_ERROR_CHARACTERS = 120
+_SHARED_LINE = re.compile(r"(?m);|^\s*(if|else)\b.*: *\w")
 _EXACT_RULES = tuple(rule for rule in RULES if not rule.changes_training)
 _MODEL_RULES = tuple(
     rule for rule in RULES if rule.kind.startswith("adapters") or rule.kind.endswith("-weights")
@@ -274,9 +276,10 @@ def _is_covered(rule: RemedyRule, run: EditedRun) -> bool:
 def _one_statement_a_line(script: Script, step: TrainingStep) -> Script:
     """Break up those of the step's lines that have several statements."""
     places = [*step.forward, *step.backward, *(step.optimizer.stack if step.optimizer else ())]
+    places += [(call.file, call.end[0]) for call in step.calls if call.kind == WRAPPER]
     for source in script.code:
         lines = {line for file, line in places if file == source.file}
-        if ";" in source.text and lines:
+        if _SHARED_LINE.search(source.text) and lines:
             with suppress(SyntaxError):  # No remedy can edit such a text either.
                 spread = EditableCode(source.text, source.first_line).one_statement_a_line(lines)
                 script = script.with_text(source.file, spread.text)

@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 from torch import is_grad_enabled
 
 from jupyter_devtools.frameworks.torch.dispatch_stack import backward_node
-from jupyter_devtools.memory.profile.allocation import BACKWARD, CallSite
+from jupyter_devtools.memory.profile.allocation import BACKWARD, NO_PHASE, CallSite
 from jupyter_devtools.memory.profile.assemble import source_of
-from jupyter_devtools.rehearsal.cuda.trace import CardTrace, CollectiveRan, KernelLaunched
+from jupyter_devtools.rehearsal.cuda.trace import CardTrace, CollectiveRan, HostWorked, KernelLaunched
 from jupyter_devtools.rehearsal.timing.costs import Work
 from jupyter_devtools.rehearsal.timing.frameworks.autograd_order import next_node_number, number_of
 from jupyter_devtools.rehearsal.timing.model import Launch, Launches
@@ -30,6 +30,7 @@ from jupyter_devtools.rehearsal.timing.work import WorkReader
 # That of a repeated block. The items of a plain Sequential, as `net[3]`, are no repeats of each other.
 _INDEX = re.compile(r"(?<=\.)(\w+)\[\d+\]|\[\d+\](?=.)")
 _NEGLIGIBLE_COUNT = 1e-9
+_NO_SITE = CallSite()
 
 
 class _Repeat(NamedTuple):
@@ -77,6 +78,7 @@ class Clock:
         self._forward_start = 0
         trace.subscribe(KernelLaunched, self._read_launch)
         trace.subscribe(CollectiveRan, self._read_collective)
+        trace.subscribe(HostWorked, self._read_host_work)
 
     @property
     def position(self) -> int:
@@ -100,6 +102,13 @@ class Clock:
                 module = site.module and _INDEX.sub(r"\1[*]", site.module, count=1)
                 launches[Launch(work, phase, find_source(site.place), module)] += totals[number]
         return dict(launches)
+
+    def without_earlier_work(self, stretch: range) -> range:
+        """End a stretch before the first entry that repeats something from before it."""
+        for repeat in self._repeats:
+            if repeat.position in stretch and repeat.stretch.start < stretch.start:
+                return range(stretch.start, repeat.position)
+        return stretch
 
     def times_counted(self, stretches: Iterable[range]) -> list[float]:
         """Tell how often each of some stretches comes in the whole run, since a later jump may repeat it."""
@@ -139,6 +148,9 @@ class Clock:
         if event.comes_once:
             self._only_once.append(self.position)
         self._append((work, event.phase, event.site), self.copies)
+
+    def _read_host_work(self, event: HostWorked) -> None:
+        self._append((Work("python", (), python_seconds=event.seconds), NO_PHASE, _NO_SITE), 1)
 
     def _append(self, key: tuple[Work, str, CallSite], copies: float) -> None:
         self._log.append(self._numbers.setdefault(key, len(self._numbers) + 1))

@@ -173,11 +173,13 @@ def _missed_tiles(counts: WorkByLine, gpu: Gpu) -> Iterator[Finding]:
 
 
 def _paddings(kernel: CardKernel, gpu: Gpu) -> set[tuple[int, int]]:
-    """List the sizes of a product on tensor cores that miss their tiles, each with the next that does not."""
+    """List the sizes of a product on tensor cores that miss their tiles, each with one that does not."""
     if kernel.product is None or tensor_core_rate(kernel.dtype, gpu) is None:
         return set()
     multiple = tensor_core_multiple(gpu, ITEMSIZES[kernel.dtype]) or 1
-    return {(line, round_up(line, multiple)) for line in kernel.product.lines if line % multiple}
+    # It still has to suit once the code has turned to mixed precision.
+    common_multiple = max(multiple, tensor_core_multiple(gpu, ITEMSIZES["float16"]) or 1)
+    return {(line, round_up(line, common_multiple)) for line in kernel.product.lines if line % multiple}
 
 
 def _conversions(counts: WorkByLine, gpu: Gpu) -> Iterator[Finding]:

@@ -90,6 +90,7 @@ class Work(NamedTuple):
         stacks: Those among its operands. By them a finding knows the operators that handle attention's scores.
         is_rough: Whether its kernels are a guess, as for a factorization, a sparse tensor or a library's operator.
         exchange: For a collective, which has no kernels, what it moves.
+        python_seconds: For a library's own code between two batches, which has none either, how long that takes.
     """
 
     operator: str
@@ -98,6 +99,7 @@ class Work(NamedTuple):
     stacks: frozenset[Stack] = frozenset()
     is_rough: bool = False
     exchange: Exchange | None = None
+    python_seconds: float = 0
 
     @property
     def flops(self) -> float:

@@ -64,7 +64,7 @@ def card_cost(work: Work, gpu: Gpu) -> Cost:
 
 def host_seconds(work: Work, gpu: Gpu) -> float:
     if not work.kernels:
-        return 0
+        return work.python_seconds
     return gpu.kernel_costs.host_microseconds * 1e-6 + work.listed_tensors * _LISTED_TENSOR_SECONDS
 
 

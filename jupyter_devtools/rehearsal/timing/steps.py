@@ -81,7 +81,7 @@ class StepCounter:
         has_stepped_last = last.work.optimizer_steps and self._step_ends[-1] in last.launches
         if has_stepped_last and all_steps >= _STEPS_OF_RUN and last.endless_growth is None:
             # What follows the very last step is no part of the others, as a trainer's final checkpoint is not.
-            stretches.append(range(self._step_ends[-1], last.last_iteration_end))
+            stretches.append(self._clock.without_earlier_work(range(self._step_ends[-1], last.launches.stop)))
             repeats.append(-repeats[-1])
         step = self._clock.launches_in(stretches, [times / (timed_steps or 1) for times in repeats])
         work = first.work

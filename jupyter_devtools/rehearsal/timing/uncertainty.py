@@ -20,7 +20,7 @@ _UNMEASURED_OPERATORS = frozenset(
 
 
 def factor_of(work: Work, gpu: Gpu) -> float:
-    if work.exchange is not None:
+    if work.exchange is not None or work.python_seconds:
         return _ROUGH
     if not work.kernels:
         return MEASURED

@@ -33,6 +33,10 @@ class RehearsalLink:
         if self._card is not None:
             self._card.remark(kind, message)
 
+    def count_host_time(self, seconds: float) -> None:
+        if self._card is not None:
+            self._card.count_host_time(seconds)
+
     def give_role(self, role: str, tensors: object) -> None:
         if self._card is not None:
             self._card.memory.give_role(role, tensors)

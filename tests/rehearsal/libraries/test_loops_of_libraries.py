@@ -77,7 +77,9 @@ def test_a_long_run_takes_few_iterations_and_does_not_grow(notebook, library):
 
 def test_a_trainer_with_one_evaluation_in_each_epoch(notebook):
     cell = CELLS["Trainer"].format(steps=1125).replace("eval_steps=50", "eval_steps=1000")
-    report = notebook.rehearse(cell.replace("num_train_epochs=2", "num_train_epochs=3"), "--on t4 --time-limit 60")
+    report = notebook.rehearse(
+        cell.replace("num_train_epochs=2", "num_train_epochs=3"), "--on t4 --time-limit 60"
+    )
     assert (report.fits, report.step_count) == (True, 3375)
     assert max(loop.iterations_run for loop in report.loops) < 60
 
@@ -85,7 +87,16 @@ def test_a_trainer_with_one_evaluation_in_each_epoch(notebook):
 @pytest.mark.parametrize(("max_steps", "step_count"), [(5000, 3780), (2000, 2000)])
 def test_lightning_ends_at_the_first_of_its_limits(notebook, max_steps, step_count):
     cell = LIGHTNING.format(steps=21).replace("max_epochs=8", f"max_epochs=180, max_steps={max_steps}")
-    assert notebook.rehearse(cell.replace(", accumulate_grad_batches=4", ""), "--on t4").step_count == step_count
+    assert (
+        notebook.rehearse(cell.replace(", accumulate_grad_batches=4", ""), "--on t4").step_count == step_count
+    )
+
+
+@pytest.mark.parametrize("library", ["Trainer", "Lightning"])
+def test_a_librarys_own_python_counts_for_each_batch(notebook, library):
+    report = notebook.rehearse(CELLS[library].format(steps=600), "--on h100")
+    assert 1e-3 < report.step_time.by_phase[""] / report.batches_per_step < 2e-3
+    assert report.step_time.bound == "the host"
 
 
 def test_passes_of_a_model_are_counted_once(notebook):

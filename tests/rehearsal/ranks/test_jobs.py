@@ -76,6 +76,25 @@ dist.all_reduce(x[0])"""
     assert "ranks-differ" in kinds(report)
 
 
+def test_each_count_of_a_comparison_is_for_the_rank_that_needs_most(notebook):
+    cell = f"{START}is_last = dist.get_rank() == dist.get_world_size() - 1\n"
+    comparison = notebook.rehearse(
+        cell + "torch.empty(2**32 if is_last else 1, device='cuda')", "--on t4:2,t4:4,l4:4"
+    )
+    assert [(report.rank, report.fits) for report in comparison.reports.values()] == [
+        (1, False),
+        (3, False),
+        (3, True),
+    ]
+
+
+def test_a_fake_group_of_the_codes_own_has_to_have_the_count(notebook):
+    cell = "from torch.testing._internal.distributed.fake_pg import FakeStore\n"
+    cell += "torch.distributed.init_process_group('fake', store=FakeStore(), rank=0, world_size=8)\n"
+    comparison = notebook.rehearse(cell + "torch.ones(1).cuda()", "--on t4:2,t4:8")
+    assert (comparison.smallest, "written for 8 cards" in comparison.errors["t4:2"]) == ("t4:8", True)
+
+
 def test_ranks_that_would_wait_for_each_other_or_cannot_run_alone(notebook):
     cell = f"{START}x = torch.ones(1).cuda()\ndist.barrier()\nif dist.get_rank() == 0:\n    "
     assert "collectives-differ" in kinds(notebook.rehearse(f"{cell}dist.all_reduce(x)", "--on t4:2"))

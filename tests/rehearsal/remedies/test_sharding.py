@@ -43,7 +43,9 @@ def rehearsed(notebook, cell, flags="--on t4:2 --capacity 200MiB"):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "set_up", [WRAP + OPTIMIZER, OPTIMIZER + WRAP], ids=["wrapped first", "optimizer first"]
+    "set_up",
+    [WRAP + OPTIMIZER, OPTIMIZER + WRAP, f"if rank >= 0: {WRAP}{OPTIMIZER}"],
+    ids=["wrapped first", "optimizer first", "on one line"],
 )
 def test_it_trains_the_same_model(notebook, set_up):
     cell = MODEL + set_up + TRAIN
@@ -154,6 +156,14 @@ def test_no_edit_that_would_train_something_else(notebook, set_up, words):
     report = rehearsed(notebook, MODEL + set_up + TRAIN, "--on t4:4 --capacity 200MiB")
     assert not [trial for trial in report.trials if "sharding" in trial.kinds]
     assert words in " ".join(finding.message for finding in report.findings)
+
+
+@pytest.mark.slow
+def test_a_count_is_estimated_where_there_is_no_edit(notebook):
+    wrap = "def wrap(model):\n    model = DDP(model)\n    return model\nmodel = wrap(model)\n"
+    report = rehearsed(notebook, MODEL + OPTIMIZER + wrap + TRAIN, "--on t4:2 --capacity 200MiB")
+    edited = rehearsed(notebook, MODEL + WRAP + OPTIMIZER + TRAIN, "--on t4:2 --capacity 200MiB").best_trial
+    assert f"{edited.device_count} cards may do" in repr(report)
 
 
 def test_weights_may_be_loaded_before_they_are_sharded(notebook):

@@ -103,6 +103,13 @@ RUNS = {
         400,
         0.05,
     ),
+    "a jump to the very end": (
+        "count = 0\nwhile count < 60:\n    count += 1\n    if count > 3:\n        x = torch.cat([x, x[:64]])\n"
+        "    train(x)\n    optimizer.step()",
+        1,
+        60,
+        0.03,
+    ),
     "accumulating": (f"for step in range(60):\n  train(x)\n  if step % 4 == 3:\n{STEP}", 1, 15, 0.005),
 }
 

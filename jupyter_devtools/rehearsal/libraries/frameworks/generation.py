@@ -4,6 +4,10 @@ from types import ModuleType
 from typing import Any
 
 from jupyter_devtools.frameworks.patching import Function, replaced, wrapped
+from jupyter_devtools.rehearsal.libraries.host_time import (
+    INFERENCE_BATCH_SECONDS,
+    count_each_call,
+)
 from jupyter_devtools.rehearsal.libraries.interface import Guards
 from jupyter_devtools.rehearsal.worker.lifetime import keep_until_exit
 
@@ -32,6 +36,7 @@ def generate_to_full_length(generation: ModuleType, guards: Guards) -> None:
         return is_early_stop_heuristic_unsatisfied
 
     keep_until_exit(wrapped(mixin, "_get_stopping_criteria", without_end_token))
+    count_each_call(mixin, "_update_model_kwargs_for_generation", INFERENCE_BATCH_SECONDS, guards)
     # Older releases search in another way.
     if hasattr(mixin, "_check_early_stop_heuristic"):
         keep_until_exit(replaced(mixin, "_check_early_stop_heuristic", staticmethod(may_still_improve)))

@@ -54,8 +54,8 @@ def _with_fake_backend(make_group: Function) -> Function:
         size: int, rank: int, members: list[int], backend: str, *args: object, **options: object
     ) -> object:
         __tracebackhide__ = True
-        # The default group has no list of members. One that is fake by the code's own choice starts no job.
-        if not members and backend != "fake":
+        # The default group has no list of members. One that the code itself makes fake needs no count in `--on`.
+        if not members and (backend != "fake" or launchers.has_count):
             launchers.check_world_size(size)
         # A group that is bound to a device would have later ones split off it, which only NCCL can do.
         options |= {"backend_options": None, "device_id": None}

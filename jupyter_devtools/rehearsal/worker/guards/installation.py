@@ -72,6 +72,7 @@ class ProcessGuards:
                 self.link.turn_to_card,
                 self.link.remark,
                 self.link.give_role,
+                self.link.count_host_time,
             )
         )
         if "torch" in sys.modules:
