@@ -78,7 +78,7 @@ def _finding(report: PredictedMemory, unseen: Unseen) -> Finding:
             f" Memory would run out after about {room // unseen.bytes_per_iteration:,} more iterations."
         )
     if "--time-limit" in unseen.what:
-        message += " Raise that limit. A shorter run would leave out what grows."
+        message += " Raise that limit, as with --time-limit 600. A shorter run would leave out what grows."
     if unseen.extra_bytes is not None:
         message += f" That may add up to {format_bytes(unseen.extra_bytes)}."
     return Finding("unseen", message, source=unseen.source)

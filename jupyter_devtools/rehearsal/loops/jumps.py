@@ -313,7 +313,11 @@ class JumpPlanner:
         blur = max(abs(iteration.gain) for iteration in self._history[1:])
         most_per_iteration = (last.end_bytes - first.end_bytes + blur) / (last.index - first.index)
         most_bytes = most_per_iteration * (self._next + self._outlook.remaining)
-        return distance if most_bytes > _NEGLIGIBLE_SHARE * self._progress.peak_bytes else None
+        highest_bytes = max(iteration.end_bytes + iteration.passing_bytes for iteration in self._history)
+        peak_bytes = self._progress.peak_bytes
+        # What has been collected may be copied as it grows.
+        may_be_peak = highest_bytes + 2 * most_bytes > peak_bytes
+        return distance if may_be_peak and most_bytes > _NEGLIGIBLE_SHARE * peak_bytes else None
 
     def _first_to_run(self, kinds: Sequence[_Kind], effects: Sequence[Effect | None], window: int) -> int:
         grows = any(effect.grows for effect in effects if effect)

@@ -11,7 +11,14 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset, default_collate
+from torch.utils.data import (
+    DataLoader,
+    IterableDataset,
+    RandomSampler,
+    Subset,
+    TensorDataset,
+    default_collate,
+)
 
 from jupyter_devtools.frameworks.patching import Function, replaced, wrapped
 from jupyter_devtools.frameworks.torch.reading import undispatched
@@ -46,6 +53,9 @@ _SETTLED_BATCH = 2
 class LoadingListener(CursorListener, Protocol):
     def loading(self) -> AbstractContextManager[None]:
         """Within this, the code prepares data, and its tests say nothing about the loop."""
+
+    def takes_worst_order(self) -> bool:
+        """Tell whether shuffled samples are to meet in the way that takes the most."""
 
 
 class SampleSizes(NamedTuple):
@@ -224,6 +234,7 @@ class _BatchCursor(Cursor):
         self._indices = indices
         self._dataset = loader.dataset
         self._stacks = _stacks(loader)
+        self._shuffles = _shuffles(loader)
         self._count_batches = loader.__len__
         self._repeats = False
 
@@ -255,8 +266,7 @@ class _BatchCursor(Cursor):
             return
         # By then the optimizer has its state. The last batch may be short.
         position = max(min(_SETTLED_BATCH, self.length - 2), 0)
-        longest = list(dict.fromkeys(samples.table.argmax(axis=0).tolist()))
-        self._items[position] = [*longest, *self._items[position]][: len(self._items[position])]
+        self._put_in_batch(_longest_in_each_respect(samples.table), position)
 
     @cached_property
     def _is_stacked(self) -> bool:
@@ -298,7 +308,23 @@ class _BatchCursor(Cursor):
             return None if samples.table is None else varying(samples.table[np.asarray(batches)])
         if samples.table is None:
             return self._sizes_by_count()
-        return _sizes_of_batches(samples.table, batches)
+        self._let_longest_meet(samples.table)
+        return _sizes_of_batches(samples.table, self._items[: self.length])
+
+    def _let_longest_meet(self, sizes: SizeTable) -> None:
+        """The longest source and the longest target may be of two samples, and be shuffled into one batch."""
+        longest = _longest_in_each_respect(sizes)
+        if not self._shuffles or len(longest) == 1:
+            return
+        # The last batch may be short.
+        coming = range(self.position, min(self.length, len(self._items)) - 1)
+        position = next((at for at in coming if longest[0] in self._items[at]), coming.start)
+        if position in coming and self._watch.reader.takes_worst_order():
+            self._put_in_batch(longest, position)
+
+    def _put_in_batch(self, indices: list[int], position: int) -> None:
+        batch = self._items[position]
+        self._items[position] = [*indices, *(index for index in batch if index not in indices)][: len(batch)]
 
     def _sizes_by_count(self) -> SizeTable | None:
         """A last batch that is shorter runs anyway."""
@@ -323,6 +349,22 @@ class _BatchCursor(Cursor):
 def _stacks(loader: DataLoader[Any]) -> bool:
     """Tell whether a loader stacks several samples, which takes their arrays to be all of one size."""
     return loader.collate_fn is default_collate and (loader.batch_size or 0) > 1
+
+
+def _shuffles(loader: Any) -> bool:
+    """A library may wrap the sampler of batches in one of its own."""
+    while getattr(loader, "batch_sampler", None) is not None:
+        loader = loader.batch_sampler
+    return isinstance(getattr(loader, "sampler", None), RandomSampler)
+
+
+def _longest_in_each_respect(sizes: SizeTable) -> list[int]:
+    """List few samples that have the largest of each column among them."""
+    longest: list[int] = []
+    for column in sizes.T:
+        if not longest or column[longest].max() < column.max():
+            longest.append(int(column.argmax()))
+    return longest
 
 
 def _has_text(sample: Any) -> bool:

@@ -150,6 +150,9 @@ class LoopResults:
         if growth > self._growths.get(record.site, LoopGrowth()).nbytes and is_repeating:
             graph = range(0) if record.work.backward_passes else record.numbers
             self._growths[record.site] = LoopGrowth(growth, record.count, graph)
+        elif not growth and record.count >= self._growths.get(record.site, LoopGrowth()).iterations:
+            # The growth has ended, as it does when a replay buffer is full.
+            self._growths.pop(record.site, None)
         if record.runs_model:
             self.iterations = max(self.iterations, record.count)
         is_shortened = record.skipped or record.endless_growth is not None

@@ -109,11 +109,11 @@ class Uncertainty:
         self.note_assumed(site)
         return self._stay_or_leave(site, decision) if decision else False
 
-    def ends_episode(self, site: WatchSite) -> bool:
-        """Decide in place of an environment, which was given assumed actions. Its limit ends the episode anyway."""
+    def takes_most(self, site: WatchSite) -> bool:
+        """Tell whether chance is to go the way that takes the most, and if so, list the site."""
         if self._takes_most:
             self.choices[site] = None
-        return not self._takes_most
+        return self._takes_most
 
     def may_be_assumed(self, site: WatchSite, value: object) -> bool:
         """Tell whether a number may have come from an assumed one by a way that leaves no mark, as through NumPy.

@@ -189,11 +189,18 @@ class WatchedRun:
         if self.observations is not None:
             self.note(site, Operands(position), 0, weakref.ref(cursor))
 
+    def takes_worst_order(self) -> bool:
+        source = self._users_line()
+        return source is not None and self.uncertainty.takes_most(
+            WatchSite(SiteKind.CURSOR, source.file, source.line)
+        )
+
     def _ends_training(self, decision: bool) -> bool:
         return self.uncertainty.ends_training(self._librarys_exit, decision)
 
     def _ends_episode(self) -> bool:
-        return self.uncertainty.ends_episode(self._librarys_exit)
+        """An environment was given assumed actions. Its limit ends the episode anyway."""
+        return not self.uncertainty.takes_most(self._librarys_exit)
 
     @cached_property
     def _librarys_exit(self) -> WatchSite:

@@ -44,15 +44,16 @@ class StepCounter:
         has_end = is_complete and all(record.endless_growth is None for record in records)
         runs = _main_loop(records)
         if runs:
-            step, count, batches = self._mean_step(runs)
+            step, count = self._mean_step(runs)
+            batches = _batches_per_step(runs[0], records)
             return CountedWork(in_cells, step, runs[0].site.source, count if has_end else None, batches)
         if self._last_pass is None or self._last_pass.start not in covered:
             return CountedWork(in_cells, None, None, 0 if has_end else None, 1)
         step = clock.launches_in([range(self._last_pass.start, self._last_pass.end or covered.stop)])
         return CountedWork(in_cells, step, None, 0 if has_end else None, 1)
 
-    def _mean_step(self, runs: Sequence[LoopRecord]) -> tuple[Launches, int, int]:
-        """Return a step's launches, the number of steps, and the batches in each."""
+    def _mean_step(self, runs: Sequence[LoopRecord]) -> tuple[Launches, int]:
+        """Return a step's launches, and the number of steps."""
         iterations = sum(run.count for run in runs)
         # Where the optimizer steps only now and then, the iterations in between accumulate for it.
         optimizer_steps = sum(run.work.optimizer_steps for run in runs)
@@ -84,9 +85,7 @@ class StepCounter:
             stretches.append(self._clock.without_earlier_work(range(self._step_ends[-1], last.launches.stop)))
             repeats.append(-repeats[-1])
         step = self._clock.launches_in(stretches, [times / (timed_steps or 1) for times in repeats])
-        work = first.work
-        batches = round(work.backward_passes / work.optimizer_steps) if work.optimizer_steps else 1
-        return step, round(all_steps), max(batches, 1)
+        return step, round(all_steps)
 
     def _read_call(self, event: ModuleCalled) -> None:
         if event.is_model and (self._last_pass is None or self._last_pass.end is not None):
@@ -97,6 +96,15 @@ class StepCounter:
         self._optimizers.add(id(event.optimizer))
         if self._last_pass is not None:
             self._last_pass = self._last_pass._replace(end=self._clock.position)
+
+
+def _batches_per_step(run: LoopRecord, records: Sequence[LoopRecord]) -> int:
+    """A batch takes an iteration of some loop. A GAN and L-BFGS make several backward passes for one."""
+    if not run.work.optimizer_steps:
+        return 1
+    inner = [record for record in records if run.site in record.outer_sites and record.work.backward_passes]
+    iterations = run.count * (inner[0].count if inner else 1)
+    return max(round(min(run.work.backward_passes, iterations) / run.work.optimizer_steps), 1)
 
 
 def _main_loop(records: Sequence[LoopRecord]) -> list[LoopRecord]:

@@ -245,6 +245,30 @@ def test_a_replay_buffer_that_is_written_in_a_ring(notebook, store):
     assert report.loops[0].iterations_run < 300
 
 
+def test_the_longest_of_two_fields_may_be_shuffled_into_one_batch(notebook):
+    cell = """pairs = [([0] * 4, [0] * 4)] * 4000
+pairs[1000], pairs[3000] = ([0] * 2048, [0] * 4), ([0] * 4, [0] * 2048)
+def lengths(batch):
+    return [max(map(len, side)) for side in zip(*batch)]
+for source, target in torch.utils.data.DataLoader(pairs, 4, shuffle={}, collate_fn=lengths):
+    torch.ones(source, target, 64, device="cuda")"""
+    assert notebook.rehearse(cell.format(True)).peak_bytes == 1024 * MIB
+    assert notebook.rehearse(cell.format(False)).peak_bytes == 2 * MIB
+    assert (
+        notebook.rehearse(f"torch.manual_seed(0)\n{cell.format(True)}", "--on t4 --capacity 512MiB").fits
+        is None
+    )
+
+
+def test_a_buffer_that_fills_in_the_first_episodes_does_not_grow(notebook):
+    report = notebook.rehearse(
+        "from collections import deque\nmemory = deque(maxlen=2000)\nmodel = nn.Linear(8, 8).cuda()\n"
+        "for episode in range(600):\n    for step in range(500):\n"
+        "        memory.append(model(torch.ones(8, device='cuda')).detach())"
+    )
+    assert (report.growth, report.fits) == (None, True)
+
+
 def test_a_list_whose_items_move_to_the_card_is_no_ring(notebook):
     report = notebook.rehearse(
         "batches = [torch.ones(1024) for _ in range(500)]\nfor index in range(500):\n"

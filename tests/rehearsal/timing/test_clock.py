@@ -141,6 +141,16 @@ def test_a_branch_that_was_only_run_for_its_memory_is_not_timed(notebook, test):
     assert "branch-not-timed" in [finding.kind for finding in report.findings]
 
 
+@pytest.mark.parametrize(
+    ("step", "count"), [("train(x)\n    train(x.flip(0))", 1), ("for part in x.chunk(4): train(part)", 4)]
+)
+def test_a_second_backward_pass_is_no_second_batch(notebook, step, count):
+    report = notebook.rehearse(
+        f"{SET_UP.format(depth=1)}for step in range(50):\n    {step}\n{STEP}", "--on t4"
+    )
+    assert report.batches_per_step == count
+
+
 def test_sizes_that_are_drawn_count_with_their_mean(notebook):
     loop = SET_UP.format(depth=1) + "random.seed(0)\nfor step in range(500):\n    train(x[:{}])"
     drawn = notebook.rehearse(loop.format("random.randint(2000, 8000)"), "--on t4")
