@@ -17,6 +17,8 @@ from jupyter_devtools.rehearsal.worker.lifetime import keep_until_exit
 
 # More predictions than this are neither held on the host nor all given to `compute_metrics`.
 _MAX_ELEMENTS = 2**24
+# Nor are more labels, since a metric may go through those in Python.
+_MAX_LABELS = 2**18
 # What it logs that follows from the settings and the data alone.
 _KNOWN_FIGURES = ("epoch", "step", "learning_rate")
 
@@ -88,8 +90,10 @@ def _keep_first_rows(results: Any, guards: Guards) -> None:
     """Cut what `compute_metrics` is about to get, if going through all of it would take minutes."""
     numpy = import_module("numpy")
     arrays = [leaf for leaf in _leaves(results.predictions) if isinstance(leaf, numpy.ndarray) and leaf.ndim]
-    size = sum(array.size for array in arrays)
-    rows = max(1, len(arrays[0]) * _MAX_ELEMENTS // size) if size > _MAX_ELEMENTS else None
+    excess = sum(array.size for array in arrays) / _MAX_ELEMENTS
+    if getattr(results.label_ids, "ndim", 0) > 1:
+        excess = max(excess, results.label_ids.size / _MAX_LABELS)
+    rows = max(1, int(len(arrays[0]) / excess)) if arrays and excess > 1 else None
     if rows is not None:
         message = f"compute_metrics got {rows:,} of the samples, since all their logits are assumed."
         guards.remark("metrics-shortened", message)

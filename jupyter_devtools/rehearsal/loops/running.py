@@ -182,6 +182,7 @@ class RunningLoop:
             self._end_iteration()
             has_end = not self._is_planning() or self._skip_ahead()
         self._run.queues.keep_stand_ins_last()
+        self._run.hot_sites.reset()
         self._start_iteration()
         return has_end or self.ends()
 

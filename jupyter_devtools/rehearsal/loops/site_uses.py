@@ -16,13 +16,14 @@ class SiteUses:
     """Makes copies of sites, and keeps them."""
 
     def __init__(self) -> None:
-        self._by_caller: dict[tuple[WatchSite, str, int, int], WatchSite] = {}
+        self._by_caller: dict[tuple[WatchSite, int, int], WatchSite] = {}
         self._by_modulus: dict[WatchSite, dict[int, WatchSite]] = {}
         self._last_divisions: dict[WatchSite, tuple[int, int]] = {}
 
     def for_caller(self, site: WatchSite, caller: FrameType) -> WatchSite:
         """Return the copy for the place from which the site's function was called."""
-        key = (site, caller.f_code.co_filename, caller.f_code.co_firstlineno, caller.f_lasti)
+        # Reading its code would call the audit hook, which takes longer than all the rest.
+        key = (site, caller.f_lineno, caller.f_lasti)
         if key not in self._by_caller:
             self._by_caller[key] = replace(site)
         return self._by_caller[key]

@@ -80,7 +80,7 @@ class LoopWatch:
 
     def cursor(self, site: int, items: Any) -> Any:
         __tracebackhide__ = True
-        if self.run is None or not self.run.is_watching_loops():
+        if self.run is None or self.run.hot_sites.is_hot(site) or not self.run.is_watching_loops():
             return self._as_it_is(items)
         return cursor_over(self.run, SITES[site], items)
 
@@ -97,7 +97,7 @@ class LoopWatch:
     def visible(self, site: int, function: Any) -> Any:
         """Return a stand-in for `zip` or one of its kin, and any other function as it is."""
         run = self.run
-        if run is None or not run.is_watching_loops():
+        if run is None or run.hot_sites.is_hot(site) or not run.is_watching_loops():
             return function
         if is_draw(function):
             return partial(_draw, run, SITES[site], function) if is_users_file(SITES[site].file) else function
@@ -113,7 +113,7 @@ class LoopWatch:
     def truth(self, site: int, mark: int, value: Any) -> bool:
         __tracebackhide__ = True
         outcome = bool(value)
-        if self.run is None:
+        if self.run is None or self.run.hot_sites.is_hot(site):
             return outcome
         use = self._use_of(site)
         number = len(value) if type(value) in (list, dict, set) else value
@@ -129,17 +129,20 @@ class LoopWatch:
 
     def compare(self, site: int, left: Any, right: Any) -> Any:
         __tracebackhide__ = True
+        if self.run is None or self.run.hot_sites.is_hot(site):
+            return SITES[site].compare(left, right)
         return self._compare(self._use_of(site), left, left, 0, right)
 
     def compare_remainder(self, site: int, left: Any, modulus: Any, right: Any) -> Any:
         __tracebackhide__ = True
+        if self.run is None or self.run.hot_sites.is_hot(site):
+            return SITES[site].compare(left % modulus, right)
         return self._compare(self._use_of(site, left, modulus), left % modulus, left, modulus, right)
 
     def _compare(self, site: WatchSite, value: Any, dividend: Any, modulus: Any, other: Any) -> Any:
         __tracebackhide__ = True
         run = self.run
-        if run is None:
-            return site.compare(value, other)
+        assert run is not None
         mark = run.uncertainty.assumed_count
         result = site.compare(value, other)
         if site.sides is not None:
@@ -211,7 +214,7 @@ class LoopWatch:
     def look_up(self, site: int, items: Any, key: Any) -> Any:
         __tracebackhide__ = True
         run = self.run
-        if run is None or run.observations is None:
+        if run is None or run.observations is None or run.hot_sites.is_hot(site):
             return items[key]
         scattered = run.working_loop().scattered
         result = items[scattered.key_for(SITES[site], items, key) if scattered else key]

@@ -12,12 +12,13 @@ import torch
 from jupyter_devtools.frameworks.patching import replaced
 from jupyter_devtools.rehearsal.cuda.card import SimulatedCard
 from jupyter_devtools.rehearsal.cuda.notes import ValueAssumed
-from jupyter_devtools.rehearsal.cuda.trace import Noted
+from jupyter_devtools.rehearsal.cuda.trace import Allocated, Noted
 from jupyter_devtools.rehearsal.libraries.exits import early_exits
 from jupyter_devtools.rehearsal.loops.cursors import Cursor
 from jupyter_devtools.rehearsal.loops.enlarging import ExtendedQueues
 from jupyter_devtools.rehearsal.loops.garbage import GarbageCollection
 from jupyter_devtools.rehearsal.loops.history import Iteration
+from jupyter_devtools.rehearsal.loops.hot_sites import HotSites
 from jupyter_devtools.rehearsal.loops.jumps import LoopKnowledge
 from jupyter_devtools.rehearsal.loops.kept_memory import KeptMemory
 from jupyter_devtools.rehearsal.loops.light_calls import LightCalls
@@ -53,6 +54,7 @@ class WatchedRun:
         self.progress = RunProgress(card.trace)
         self.queues = ExtendedQueues()
         self.ring_buffers = RingBuffers()
+        self.hot_sites = HotSites()
         self.kept = KeptMemory(card.trace, card.memory, self.queues, lambda: bool(self.loops))
         self.light_calls = LightCalls(card, self.progress, self._start_without_light_calls)
         self.results = LoopResults(card.trace, card.users_line)
@@ -72,6 +74,7 @@ class WatchedRun:
         self._thread = threading.get_ident()
         self._loading_depth = 0
         self._users_line = card.users_line
+        card.trace.subscribe(Allocated, self.hot_sites.reset)
         card.trace.subscribe(Noted, self._read_note)
         keep_until_exit(replaced(early_exits, "ends_training", self._ends_training))
         keep_until_exit(replaced(early_exits, "ends_episode", self._ends_episode))

@@ -132,6 +132,8 @@ LATE_PEAKS = {
     f"{STEPS}    if every(10): train(short)\n    if every(7777): train(long)",
     "one helper with two limits": "def past(limit): return step >= limit\n"
     f"{STEPS}    if past(10): train(short)\n    if past(7000) and not past(7002): train(long)",
+    "after much Python": f"{STEPS}    [word for word in range(30_000) if word > 5]\n"
+    "    if step == 7777: train(long)",
     "a list of intervals": f"{STEPS}    for interval, x in [(10, short), (7777, long)]:\n"
     "        if step % interval == interval - 1: train(x)",
     "collected in NumPy": "rows = []\nfor _ in range(2**15): rows.extend(short.cuda().cpu().numpy())\n"
