@@ -226,7 +226,16 @@ def test_a_card_and_a_size_may_have_spaces(notebook):
     assert (report.target, report.capacity_bytes) == ("rtx4090", 2**31)
 
 
-@pytest.mark.parametrize("choice", ["scores.topk(2).indices", "scores.argmax(-1, keepdim=True)"])
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "scores.topk(2).indices",
+        "scores.topk(1).indices",
+        "scores.bfloat16().topk(3).indices",
+        "scores.argmax(-1, keepdim=True)",
+        "scores.max(-1, keepdim=True).indices",
+    ],
+)
 def test_a_router_gives_all_its_experts_work(notebook, choice):
     report = notebook.rehearse(f"""
 class Mixture(nn.ModuleList):

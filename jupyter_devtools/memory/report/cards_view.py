@@ -72,7 +72,8 @@ def _blocks(comparison: CardComparison) -> Iterator[Block]:
     smallest = comparison.smallest
     label = Muted(next((report.basis.label for report in reports.values()), ""))
     if smallest is not None:
-        yield Headline([(Strong("Smallest card that fits: "), Code(smallest)), label])
+        what = "Smallest set of cards" if (reports[smallest].device_count or 1) > 1 else "Smallest card"
+        yield Headline([(Strong(f"{what} that fits: "), Code(smallest)), label])
     elif comparison.errors or any(report.fits is not False for report in reports.values()):
         yield Headline([Strong("Not sure to fit any of these cards"), label])
     else:

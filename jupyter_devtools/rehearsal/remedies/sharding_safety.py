@@ -27,9 +27,7 @@ def why_not_safe(script: Script, outcome: RehearsalOutcome, unsharded: TrainingS
                 f"{line} would then get the number of one rank's shard. It needs .full_tensor(), on all ranks"
             )
         if finding.kind == "collectives-differ":
-            return (
-                "the ranks do not all call or save the model equally often, as they must once it is sharded"
-            )
+            return f"the ranks do not all call or save the model equally often at {line}, as shards need"
         if finding.kind == "rank-not-rehearsed":
             return "it could not be rehearsed for all the ranks that differ"
     if outcome.report.unseen:

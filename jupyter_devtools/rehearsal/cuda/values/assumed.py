@@ -22,10 +22,9 @@ def assumed_values(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     if not shape or shape[-1] < 2:
         return torch.ones((), dtype=dtype, device="cpu").expand(shape)
     length = shape[-1]
-    row = (1 - torch.linspace(-0.5, 0.5, length, device="cpu").abs()).to(dtype)
     if length > MAX_CHOICES or prod(shape) > MAX_ELEMENTS:
-        return row.expand(shape)
-    # Each row peaks one place further on. Otherwise a router would leave most experts without gradients.
-    shifts = torch.arange(prod(shape[:-1]), device="cpu")[:, None]
-    columns = torch.arange(length, device="cpu")
-    return row[(columns - shifts) % length].view(shape)
+        return (1 - torch.linspace(-0.5, 0.5, length, device="cpu").abs()).to(dtype).expand(shape)
+    # Each row peaks one place further on, so that a router gives all experts as many tokens. A tie would spoil that.
+    peaks = length // 2 + torch.arange(prod(shape[:-1]), device="cpu")[:, None]
+    places_after_peak = (torch.arange(length, device="cpu") - peaks) % length
+    return (0.5 + 0.5 / (1 + places_after_peak)).to(dtype).view(shape)
