@@ -3,6 +3,8 @@
 import inspect
 import weakref
 from collections.abc import Mapping
+from contextlib import suppress
+from textwrap import dedent
 from types import FrameType, FunctionType
 from typing import Any
 
@@ -16,7 +18,6 @@ from jupyter_devtools.rehearsal.cuda.card import SimulatedCard
 from jupyter_devtools.rehearsal.cuda.frameworks.places import is_wrapper
 from jupyter_devtools.rehearsal.cuda.trace import Allocated, BackwardStarted, ModuleCalled, OptimizerStepped
 from jupyter_devtools.rehearsal.libraries.calls import note_calls, noted_calls
-from jupyter_devtools.rehearsal.loops.recompiling import definition_of
 from jupyter_devtools.rehearsal.remedies.frameworks.losses import ignores_targets
 from jupyter_devtools.rehearsal.remedies.models import describe_model, lists_to_shard, parameter_count
 from jupyter_devtools.rehearsal.remedies.operator_log import OperatorLog
@@ -118,9 +119,8 @@ class StepRecorder:
         forward = getattr(module_class, "forward", None)
         is_earlier = name in self.step.earlier_names and self._variables.get(name) is module_class
         if is_earlier and isinstance(forward, FunctionType) and forward.__module__ == "__main__":
-            definition = definition_of(forward)
-            if definition is not None:
-                self.step.earlier_forwards[name] = definition.text
+            with suppress(OSError):
+                self.step.earlier_forwards[name] = dedent(inspect.getsource(forward.__code__))
 
     def _read_call(self, event: ModuleCalled) -> None:
         if event.is_model:

@@ -101,6 +101,18 @@ for step in range(100):
     assert notebook.run(trial.code).fits
 
 
+def test_the_error_of_an_edit_quotes_the_edited_line(notebook):
+    notebook.run("import numpy\nrows = torch.from_numpy(numpy.ones((8192, 512), 'float32'))")
+    cell = f"""{MODEL}optimizer = torch.optim.SGD(model.parameters())
+for step in range(9):
+    out = model(rows.cuda()).sigmoid()
+    loss = nn.functional.binary_cross_entropy(out, out.detach())
+    loss.backward()
+    optimizer.step()
+print("done")"""
+    assert "once edited, `loss = nn.func" in repr(notebook.rehearse(cell, "--on t4 --capacity 700MiB"))
+
+
 def test_a_leaner_step_for_a_function(notebook):
     from jupyter_devtools.rehearsal.api import predict_memory
 
@@ -217,7 +229,7 @@ FORMS = [
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("form", "is_earlier"), list(zip(FORMS, [False, True, False], strict=True)))
+@pytest.mark.parametrize(("form", "is_earlier"), list(zip(FORMS, [True, True, False], strict=True)))
 def test_attention_by_hand_is_fused_with_the_same_result(notebook, form, is_earlier):
     notebook.run(definition := ATTENTION.format(form))
     cell = ATTENDING if is_earlier else definition + ATTENDING

@@ -43,11 +43,11 @@ class ModuleState(NamedTuple):
 
 
 def register_cells(texts: CellTexts) -> None:
-    """Let tracebacks and reports find the text and the number of cells."""
+    """Let tracebacks and reports find the text and the number of cells. The first text stays: it may be edited."""
     numbers = {}
     for file, (text, number) in texts.items():
         # An entry without a time is never checked against the disk.
-        linecache.cache.update({file: (len(text), None, text.splitlines(keepends=True), file)})
+        linecache.cache.setdefault(file, (len(text), None, text.splitlines(keepends=True), file))
         numbers[file] = number
     cell_finders.append(numbers.get)
 
