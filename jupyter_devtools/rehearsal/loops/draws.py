@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from jupyter_devtools.rehearsal.loops.item_sizes import SizeTable
+from jupyter_devtools.rehearsal.loops.item_sizes import SizeTable, leading_columns
 
 # One draw in three million lies further above the mean.
 _MOST_DEVIATIONS = 5
@@ -16,7 +16,11 @@ _MOST_DEVIATIONS = 5
 
 class Extreme(Enum):
     LARGEST = auto()
+    # Of records such as a text and its label, that with the largest number instead of the largest length.
+    LARGEST_NUMBER = auto()
     SMALLEST = auto()
+    # What is drawn seldom has to stand for the time of all its other draws.
+    MIDDLE = auto()
 
 
 def is_draw(function: Any) -> bool:
@@ -45,7 +49,9 @@ def extreme_number(function: Any, args: tuple[Any, ...], extreme: Extreme) -> An
 def _bound(kind: str, numbers: Sequence[Any], extreme: Extreme) -> Any:
     if not all(type(number) in (int, float) for number in numbers):
         return None
-    is_largest = extreme is Extreme.LARGEST
+    if extreme is Extreme.MIDDLE:
+        return _middle(kind, numbers)
+    is_largest = extreme is not Extreme.SMALLEST
     match kind, numbers:
         case "uniform" | "inclusive", [low, high]:
             return high if is_largest else low
@@ -63,9 +69,22 @@ def _bound(kind: str, numbers: Sequence[Any], extreme: Extreme) -> Any:
     return None
 
 
-def largest_items(items: Any, sizes: SizeTable, drawn: Any, name: str) -> Any:
-    """Return what `choice`, `choices` or `sample` would if it came upon the largest items, and not on `drawn`."""
-    order = np.argsort(-sizes[:, np.abs(sizes).max(axis=0).argmax()], kind="stable")
+def _middle(kind: str, numbers: Sequence[Any]) -> Any:
+    low = _bound(kind, numbers, Extreme.SMALLEST)
+    high = _bound(kind, numbers, Extreme.LARGEST)
+    if low is None or kind in ("gauss", "normal", "normalvariate", "poisson"):
+        return low
+    if kind == "uniform":
+        return (low + high) / 2
+    values = range(low, high + 1, numbers[2] if len(numbers) == 3 else 1)
+    return values[len(values) // 2]
+
+
+def extreme_items(items: Any, sizes: SizeTable, drawn: Any, name: str, extreme: Extreme) -> Any:
+    """Return what `choice`, `choices` or `sample` would if it came upon such items, and not on `drawn`."""
+    columns = leading_columns(sizes)
+    column = sizes[:, columns[-1] if extreme is Extreme.LARGEST_NUMBER else columns[0]]
+    order = np.argsort(abs(column - column.mean()) if extreme is Extreme.MIDDLE else -column, kind="stable")
     if name == "choice":
         return items[order[0]]
     return [items[position] for position in np.resize(order, len(drawn))]

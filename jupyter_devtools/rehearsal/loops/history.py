@@ -49,6 +49,10 @@ class Iteration:
     staged: WatchSite | None
 
     @property
+    def has_bent_draw(self) -> bool:
+        return self.staged is not None and self.staged.sides is None
+
+    @property
     def passing_bytes(self) -> int:
         """By how many bytes its peak lay above its end."""
         return self.rise - self.gain
@@ -130,6 +134,9 @@ def effect_of(
         return None
     last = alike[-1]
     assert last.changes is not None
+    if is_uneven and last.work.new_optimizers and last.work.optimizer_steps > 1:
+        # Each trial of a search trains another model, and no size tells which takes most.
+        return None
     if len(alike) == 1:
         if usual is None or last.gain or is_uneven or usual.grows:
             return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass
+from math import prod
 from pathlib import PurePath
 from typing import Any, TypeAlias
 
@@ -50,8 +51,13 @@ def sizes_of(item: Any, *, counts_numbers: bool, depth: int = 0) -> list[float]:
     if sizes is not None:
         return sizes
     sizes = []
-    for part in _parts_of(item):
+    parts = list(_parts_of(item))
+    for part in parts:
         sizes += sizes_of(part, counts_numbers=counts_numbers, depth=depth + 1)
+    factors = [float(part) for part in parts if type(part) is int]
+    if counts_numbers and len(factors) > 1:
+        # As for a batch size and a length, whose largest values need not come together.
+        sizes.append(prod(factors))
     return sizes
 
 
@@ -111,6 +117,17 @@ def table_of_collection(items: Any) -> SizeTable | None:
     if isinstance(items, torch.Tensor):
         return None
     return varying(table_of(items, counts_numbers=True))
+
+
+def leading_columns(table: SizeTable) -> list[int]:
+    """Return the column of the largest length, and that of the largest number, which may be a size or just a label."""
+    # A number stands beside its negative.
+    is_number = np.append((table[:, :-1] == -table[:, 1:]).all(axis=0), False)
+    largest = table.max(axis=0)
+    kinds = [~is_number & (largest > 0), is_number]
+    return [
+        int(np.where(is_of_kind, largest, -np.inf).argmax()) for is_of_kind in kinds if is_of_kind.any()
+    ] or [0]
 
 
 def varying(table: SizeTable) -> SizeTable | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jupyter_devtools.rehearsal.loops.history import Iteration
-from jupyter_devtools.rehearsal.loops.item_sizes import SizeTable
+from jupyter_devtools.rehearsal.loops.item_sizes import SizeTable, leading_columns
 from jupyter_devtools.rehearsal.loops.outlook import ItemSource, Outlook
 
 # Items of up to this many different sizes all run. Of more, the largest in each respect do.
@@ -72,12 +72,13 @@ def _distances_to_largest(
 def _typical_if_missing(all_sizes: SizeTable, coming: SizeTable, done: SizeTable) -> list[int]:
     """The time of the skipped items is read off at their mean size. So one of about that size has to run."""
     means = all_sizes.mean(axis=0)
-    column = int(means.argmax())
-    tolerance = _TYPICAL_WITHIN * abs(means[column])
-    if (abs(done[:, column] - means[column]) <= tolerance).any():
-        return []
-    is_typical = abs(coming[:, column] - means[column]) <= tolerance
-    return [int(is_typical.argmax())] if is_typical.any() else []
+    positions = []
+    for column in leading_columns(all_sizes):
+        tolerance = _TYPICAL_WITHIN * abs(means[column])
+        is_typical = abs(coming[:, column] - means[column]) <= tolerance
+        if is_typical.any() and not (abs(done[:, column] - means[column]) <= tolerance).any():
+            positions.append(int(is_typical.argmax()))
+    return positions
 
 
 def _firsts_of_few_sizes(sizes: SizeTable) -> list[int]:

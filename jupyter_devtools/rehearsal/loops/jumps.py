@@ -27,6 +27,9 @@ _LONGEST_WINDOW = 2**19
 _FURTHEST = 2**50
 # Where sizes may be random or hidden, so many iterations of the usual kind have to be alike.
 _EVIDENCE_FOR_HIDDEN_SIZES = 16
+# Where drawn sizes differ by this factor, the mean time of an iteration takes more.
+_WIDE_SPREAD = 2
+_EVIDENCE_FOR_MEAN_TIME = 40
 _EVIDENCE_FOR_GROWTH = 5
 # A branch of chance needs so many iterations before their peaks say anything.
 _EVIDENCE_FOR_BRANCH = 5
@@ -268,8 +271,12 @@ class JumpPlanner:
             )
             is_uneven |= self._has_chance_within(kind.seen)
             effect = effect_of(kind.seen, self._progress, self._shrunk, is_uneven=is_uneven, usual=usual)
-            is_hidden = self._outlook.hides_sizes or any(seen.drew_random for seen in kind.seen)
+            is_hidden = self._outlook.hides_sizes
+            is_hidden |= any(seen.drew_random or seen.has_bent_draw for seen in kind.seen)
             if not effects and is_hidden and not _has_enough_alike(kind.seen, is_uneven, self._chance_tests):
+                effect = None
+            if effects and kind.seen and kind.seen[-1].has_bent_draw:
+                # What it has drawn may last, and would then be taken for the time of all.
                 effect = None
             # A number that has left its line in this kind of iteration will do so again, in a way that is not known.
             if kind.seen and kind.seen[-1].index in breaks and len(kinds) > 1:
@@ -348,15 +355,19 @@ def _has_enough_alike(seen: Sequence[Iteration], is_uneven: bool, chance_tests: 
     """Tell whether the peaks show a bound: among those that took the same branches, most have had the highest."""
     if len(seen) < _EVIDENCE_FOR_HIDDEN_SIZES:
         return False
+    rises = [iteration.rise for iteration in seen[1:]]
+    is_drawn = is_uneven and any(iteration.has_bent_draw for iteration in seen)
+    if is_drawn and max(rises) > _WIDE_SPREAD * min(rises) and len(seen) < _EVIDENCE_FOR_MEAN_TIME:
+        return False
     # Peaks that all differ follow a trend, or else give no effect.
-    if is_uneven or len({iteration.rise for iteration in seen[1:]}) == len(seen) - 1:
+    if is_uneven or len(set(rises)) == len(rises):
         return True
     peaks = defaultdict(list)
     for iteration in seen[1:]:
         # What an iteration sets up for good, such as a workspace, is no part of the others' peaks.
         peaks[_course_taken(iteration, chance_tests)].append(iteration.passing_bytes)
     return all(
-        max(rises) == median_low(rises) or len(rises) < _EVIDENCE_FOR_BRANCH for rises in peaks.values()
+        max(alike) == median_low(alike) or len(alike) < _EVIDENCE_FOR_BRANCH for alike in peaks.values()
     )
 
 

@@ -40,6 +40,8 @@ from jupyter_devtools.rehearsal.loops.sites import SiteKind, WatchSite
 _LEAST_SAMPLES = 32
 _SECONDS_IF_EVEN = 2.0
 _SECONDS_IF_UNEVEN = 20.0
+# It also goes on if that brings it to the last sample in this time.
+_SECONDS_FOR_ALL = 12.0
 # In a larger batch of samples that are all of one size, this many are loaded and then repeated.
 _MOST_LOADED = 128
 # A sampler that gives its data set more often than this, and more samples than that, is taken to repeat itself.
@@ -203,8 +205,10 @@ def _measure_by_loading(dataset: Any) -> SampleSizes:
         indices.append(index)
         rows.append(sizes_of(dataset[index], counts_numbers=False))
         is_even &= rows[-1] == rows[0]
-        seconds = _SECONDS_IF_EVEN if is_even else _SECONDS_IF_UNEVEN
-        if len(rows) >= _LEAST_SAMPLES and time.monotonic() - started > seconds:
+        elapsed = time.monotonic() - started
+        may_finish = elapsed / len(rows) * length < _SECONDS_FOR_ALL
+        seconds = _SECONDS_IF_EVEN if is_even and not may_finish else _SECONDS_IF_UNEVEN
+        if len(rows) >= _LEAST_SAMPLES and elapsed > seconds:
             break
     seen = varying(as_table(rows))
     if seen is None:

@@ -19,6 +19,7 @@ from jupyter_devtools.rehearsal.timing.clock import Clock
 _CHANCE_SAMPLES = 4
 _MOST_SIZES = 10_000
 _MOST_STAND_INS = 16
+_EQUAL_CORRELATION = 0.1
 # A branch that makes an iteration allocate this many times as often is worth a word about the time.
 _NOTABLE_BRANCH = 1.5
 
@@ -155,8 +156,7 @@ def _mean_sizes(outlook: Outlook, jump_length: int) -> Numbers:
 
 def _nearest_in_size(sizes: Mapping[Iteration, Numbers], wanted: Numbers) -> list[tuple[Iteration, float]]:
     """Take the time to be linear in the size, between the nearest iterations on either side. Each gets its share."""
-    # The largest measure is that of the whole padded batch.
-    column = int(wanted.argmax())
+    column = _telling_column(sizes, wanted)
     size_of = {iteration: row[column] for iteration, row in sizes.items()}
     ordered = sorted(size_of, key=size_of.__getitem__)
     below = [iteration for iteration in ordered if size_of[iteration] <= wanted[column]]
@@ -165,6 +165,18 @@ def _nearest_in_size(sizes: Mapping[Iteration, Numbers], wanted: Numbers) -> lis
         return [(below[-1] if below else above[0], 1)]
     share = (wanted[column] - size_of[below[-1]]) / (size_of[above[0]] - size_of[below[-1]])
     return [(below[-1], 1 - share), (above[0], share)]
+
+
+def _telling_column(sizes: Mapping[Iteration, Numbers], means: Numbers) -> int:
+    """Choose the measure that the iterations' memory follows. Another may be a label, which says nothing."""
+    table = np.array(list(sizes.values()))
+    rises = np.array([iteration.rise for iteration in sizes], np.float64)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        covariances = (rises - rises.mean()) @ (table - table.mean(axis=0)) / len(rises)
+        correlations = np.nan_to_num(covariances / (rises.std() * table.std(axis=0)))
+    is_telling = correlations >= correlations.max() - _EQUAL_CORRELATION
+    # Of those that do equally well, the largest is that of the whole padded batch.
+    return int(np.where(is_telling, means, -np.inf).argmax())
 
 
 def natural_iterations(history: Sequence[Iteration]) -> list[Iteration]:

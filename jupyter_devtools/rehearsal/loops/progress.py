@@ -25,6 +25,8 @@ class WorkDone(NamedTuple):
     model_calls: int
     # The sum of the ids of the models that were called. It tells a loop over layers from one over batches.
     model_checksum: int
+    # Those that have made their first step, as one does in each trial of a search.
+    new_optimizers: int
 
     def since(self, earlier: "WorkDone") -> "WorkDone":
         return WorkDone(*(now - before for now, before in zip(self, earlier, strict=True)))
@@ -49,6 +51,7 @@ class RunProgress:
         self.alive: dict[int, int] = {}
         self.module_depth = 0
         self._stepped: WeakSet[object] = WeakSet()
+        self._ever_stepped: WeakSet[object] = WeakSet()
         self._counts = dict.fromkeys(WorkDone._fields, 0)
         trace.subscribe(Allocated, self._read_allocation)
         trace.subscribe(Freed, self._read_free)
@@ -89,6 +92,8 @@ class RunProgress:
             self._counts["optimizer_steps"] += 1
             self._stepped.clear()
         self._stepped.add(event.optimizer)
+        self._counts["new_optimizers"] += event.optimizer not in self._ever_stepped
+        self._ever_stepped.add(event.optimizer)
 
     def _read_call(self, event: ModuleCalled) -> None:
         self.module_depth += 1

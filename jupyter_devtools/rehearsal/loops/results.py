@@ -54,7 +54,7 @@ class LoopRecord:
     left_at: WatchSite | None = None
     unmeasured: Unmeasured | None = None
     runs_model: bool = False
-    work: WorkDone = field(default_factory=lambda: WorkDone(0, 0, 0, 0, 0))
+    work: WorkDone = field(default_factory=lambda: WorkDone(0, 0, 0, 0, 0, 0))
     launches: range = range(0)
     numbers: range = range(0)
     second_iteration_at: int | None = None
@@ -150,9 +150,14 @@ class LoopResults:
         if growth > self._growths.get(record.site, LoopGrowth()).nbytes and is_repeating:
             graph = range(0) if record.work.backward_passes else record.numbers
             self._growths[record.site] = LoopGrowth(growth, record.count, graph)
-        elif not growth and record.count >= self._growths.get(record.site, LoopGrowth()).iterations:
+        elif (
+            not growth
+            and record.site in self._growths
+            and record.count >= self._growths[record.site].iterations
+        ):
             # The growth has ended, as it does when a replay buffer is full.
-            self._growths.pop(record.site, None)
+            del self._growths[record.site]
+            self.shortened.pop(record.site, None)
         if record.runs_model:
             self.iterations = max(self.iterations, record.count)
         is_shortened = record.skipped or record.endless_growth is not None

@@ -1,6 +1,6 @@
 """One run of one loop: record each iteration as it ends, and skip those that would show nothing new."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import partial
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, Self
@@ -36,6 +36,7 @@ _PATIENCE = 48
 _LEAST_OF_ENDLESS = 16
 _HEAVY_ITERATION = 1000
 _MAX_HISTORY = 256
+_ITERATIONS_WITH_EXTREMES = 16
 # A loop that reads this share of a collection is taken to come to its largest item.
 _MOST_OF_DATA = 0.9
 _ERRORS_FROM_JUMPS = (LookupError, ValueError, ArithmeticError, AssertionError, RuntimeError)
@@ -111,7 +112,9 @@ class RunningLoop:
         if error is None:
             self._landing.check_at_end()
         self._run.leave(self)
-        self._run.uncertainty.staged = self._staged_outside
+        # A loop that only gathers samples has made its draws for the one around it.
+        if self._is_active or self._staged_outside is not None:
+            self._run.uncertainty.staged = self._staged_outside
         self._tell_parent()
         if self._knowledge is not None and self._knowledge.effects:
             self._run.knowledge[self._site] = self._knowledge
@@ -186,11 +189,14 @@ class RunningLoop:
         self._start_iteration()
         return has_end or self.ends()
 
-    def extreme_to_draw(self, site: WatchSite) -> Extreme | None:
-        """Note a random draw that may set a size, and tell whether it is to be bent."""
+    def extreme_to_draw(self, site: WatchSite, among: Hashable = None) -> Extreme | None:
+        """Note a random draw that may set a size, and tell whether it is to be bent.
+
+        `among` tells what is drawn from. One site may draw from several lists, as for the settings of a trial.
+        """
         self.has_uneven_items = True
-        is_first = site not in self._drawn_at
-        self._drawn_at.add(site)
+        is_first = (site, among) not in self._drawn_at
+        self._drawn_at.add((site, among))
         if not is_first or not self._may_skip:
             return None
         ran = self._record.ran
@@ -198,10 +204,13 @@ class RunningLoop:
         self._last_draws[site] = ran
         # What is drawn only now and then, as a size for the next ten batches is, may not come up a third time.
         is_rare = last_ran is not None and ran > last_ran + 1
+        if ran >= _ITERATIONS_WITH_EXTREMES and not is_rare and not self._record.skipped:
+            # These show how long a typical iteration takes.
+            return None
         return self._run.uncertainty.extreme_of_draw(site, ran, is_rare=is_rare)
 
     def _wants_largest(self, site: WatchSite) -> bool:
-        return self.extreme_to_draw(site) is Extreme.LARGEST
+        return self.extreme_to_draw(site) in (Extreme.LARGEST, Extreme.LARGEST_NUMBER)
 
     def _watch_scattered(self, outlook: Outlook) -> None:
         for source in outlook.scattered:
@@ -222,7 +231,7 @@ class RunningLoop:
     def _start_iteration(self) -> None:
         self._first_number = len(self._progress.levels)
         self._first_launch = self._progress.clock.position
-        self._drawn_at: set[WatchSite] = set()
+        self._drawn_at: set[tuple[WatchSite, Hashable]] = set()
         self.scattered.start_iteration()
         if self._is_active or self._index == 1:
             self._run.memory.count_frees()

@@ -16,7 +16,19 @@ from jupyter_devtools.source.location import Source
 _TIMES_TO_WORK = 2
 # A loop that cannot be skipped through has to end some time.
 _MOST_EXITS_PASSED = 100
-_EXTREMES = (None, None, Extreme.LARGEST, Extreme.LARGEST, None, Extreme.SMALLEST, Extreme.SMALLEST, None)
+_EXTREMES = (
+    *(None, None, Extreme.LARGEST, Extreme.LARGEST, None, Extreme.SMALLEST, Extreme.SMALLEST, None),
+    *(
+        None,
+        None,
+        Extreme.LARGEST_NUMBER,
+        Extreme.LARGEST_NUMBER,
+        None,
+        Extreme.SMALLEST,
+        Extreme.SMALLEST,
+        None,
+    ),
+)
 
 
 class Uncertainty:
@@ -95,8 +107,10 @@ class Uncertainty:
         if not self._takes_most:
             return None
         extreme = _EXTREMES[iterations_run % len(_EXTREMES)]
+        if is_rare and site in self._rare_draws:
+            return Extreme.MIDDLE
         if is_rare:
-            extreme = None if site in self._rare_draws else Extreme.LARGEST
+            extreme = Extreme.LARGEST
             self._rare_draws.add(site)
         if extreme is not None:
             self.staged = site

@@ -16,7 +16,7 @@ from jupyter_devtools.frameworks.patching import replaced
 from jupyter_devtools.rehearsal import libraries
 from jupyter_devtools.rehearsal.cuda.values.numbers import AssumedNumber
 from jupyter_devtools.rehearsal.loops.cursors import STAND_INS, IterationTools, cursor_over
-from jupyter_devtools.rehearsal.loops.draws import Extreme, extreme_number, is_draw, largest_items
+from jupyter_devtools.rehearsal.loops.draws import Extreme, extreme_items, extreme_number, is_draw
 from jupyter_devtools.rehearsal.loops.forecasts import SHORT_COLLECTION
 from jupyter_devtools.rehearsal.loops.item_sizes import SizeTable, UnlikeItemsError, table_of_collection
 from jupyter_devtools.rehearsal.loops.lookups import Unskippable, is_cut_by_data, operands_of_crop
@@ -272,16 +272,15 @@ def _draw(run: WatchedRun, site: WatchSite, function: Any, *args: Any, **kwargs:
                 run.cursor_site_of(site, SiteKind.LOOKUP), Operands(len(run.progress.levels)), 0, _UNSKIPPABLE
             )
             return drawn
-        if (
-            sizes is None
-            or isinstance(drawn, np.ndarray)
-            or loop.extreme_to_draw(site) is not Extreme.LARGEST
-        ):
+        if sizes is None or isinstance(drawn, np.ndarray):
             return drawn
-        return largest_items(items, sizes, drawn, function.__name__)
+        extreme = loop.extreme_to_draw(site, (len(sizes), sizes[0].tobytes(), sizes[-1].tobytes()))
+        if extreme is None or extreme is Extreme.SMALLEST:
+            return drawn
+        return extreme_items(items, sizes, drawn, function.__name__, extreme)
     if kwargs or extreme_number(function, args, Extreme.LARGEST) is None:
         return drawn
-    extreme = loop.extreme_to_draw(site)
+    extreme = loop.extreme_to_draw(site, repr(args))
     return drawn if extreme is None else extreme_number(function, args, extreme)
 
 

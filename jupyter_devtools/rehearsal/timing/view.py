@@ -12,6 +12,8 @@ from jupyter_devtools.source.location import Source
 
 _MAX_ROWS = 6
 _MAX_CODE = 60
+# A run that takes this many times as long as its steps would seem not to add up.
+_NOTABLE_REST = 1.25
 
 
 def time_summary(report: PredictedMemory) -> Iterator[Block]:
@@ -27,6 +29,8 @@ def time_summary(report: PredictedMemory) -> Iterator[Block]:
             text.append(f" of {report.batches_per_step:,} batches")
     if step is not None and total is not None and report.step_count:
         text += [", and ", Strong(_range_of(total)), f" for all {report.step_count:,}"]
+        if total.seconds > _NOTABLE_REST * step.seconds * report.step_count:
+            text.append(" with the work outside them")
     elif total is not None:
         text += [", and " if step else "", Strong(_range_of(total)), " in all"]
     else:

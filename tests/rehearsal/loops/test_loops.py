@@ -269,6 +269,41 @@ def test_a_buffer_that_fills_in_the_first_episodes_does_not_grow(notebook):
     assert (report.growth, report.fits) == (None, True)
 
 
+def test_each_setting_that_one_line_draws_comes_to_its_largest(notebook):
+    report = notebook.rehearse(
+        "import random\nspace = dict(rate=[0.1, 0.2], rows=list(range(1, 65)), width=list(range(1, 33)))\n"
+        "for step in range(10**5):\n    drawn = {name: random.choice(values) for name, values in space.items()}\n"
+        "    torch.ones(drawn['rows'], drawn['width'], 128, device='cuda')"
+    )
+    assert report.peak_bytes == MIB
+
+
+def test_the_largest_product_of_two_settings_runs(notebook):
+    report = notebook.rehearse(
+        "settings = [(8 + n % 9, 8 + n % 11) for n in range(900)]\n"
+        "settings[200], settings[400], settings[600] = (900, 1), (512, 512), (1, 900)\n"
+        "for rows, width in settings:\n    torch.ones(rows, width, device='cuda')"
+    )
+    assert (report.peak_bytes, bool(report.loops)) == (MIB, True)
+
+
+@pytest.mark.slow
+def test_each_trial_of_a_search_runs(notebook):
+    cell = """import random
+draw = random.Random(3)
+for trial in range(50):
+    width = draw.choice([256, 256, 512, 512, 1024, 1024, 2048, 8192])
+    model = nn.Linear(width, width).cuda()
+    optimizer = torch.optim.SGD(model.parameters())
+    for step in range(20):
+        model(torch.ones(256, width, device="cuda")).sum().backward()
+        optimizer.step()"""
+    short = notebook.rehearse(cell)
+    whole = notebook.rehearse(f"{EVERY_ITERATION}\n{cell}")
+    assert short.peak_bytes >= whole.peak_bytes
+    assert short.total_seconds == pytest.approx(whole.total_seconds, rel=0.3)
+
+
 def test_a_list_whose_items_move_to_the_card_is_no_ring(notebook):
     report = notebook.rehearse(
         "batches = [torch.ones(1024) for _ in range(500)]\nfor index in range(500):\n"

@@ -159,6 +159,25 @@ def test_sizes_that_are_drawn_count_with_their_mean(notebook):
     )
 
 
+@pytest.mark.parametrize("items", ["data", "(random.choice(data) for _ in data)"])
+def test_a_label_is_not_taken_for_the_size_of_its_sample(notebook, items):
+    notebook.run("import random\nrandom.seed(0)")
+    notebook.run("data = [('x' * random.randint(2000, 8000), random.randrange(10**5)) for _ in range(900)]")
+    set_up = SET_UP.format(depth=1)
+    uneven = notebook.rehearse(f"{set_up}for text, label in {items}:\n    train(x[:len(text)])")
+    longest = notebook.rehearse(f"{set_up}for _ in data:\n    train(x[:max(len(text) for text, _ in data)])")
+    mean = notebook.rehearse(f"{set_up}for _ in data:\n    train(x[:5000])")
+    assert uneven.peak_bytes == longest.peak_bytes
+    assert uneven.total_seconds == pytest.approx(mean.total_seconds, rel=0.15)
+
+
+def test_a_size_that_is_drawn_now_and_then_counts_with_its_mean(notebook):
+    loop = SET_UP.format(depth=1) + "random.seed(1)\nfor step in range(2000):\n    if step % 10 == 0:\n"
+    loop += "        rows = {}\n    train(x[:rows])"
+    drawn = notebook.rehearse(loop.format("random.randint(2000, 8000)"))
+    assert drawn.total_seconds == pytest.approx(notebook.rehearse(loop.format(5000)).total_seconds, rel=0.1)
+
+
 def test_the_time_splits_by_phase_line_and_module(notebook):
     report = notebook.rehearse(SET_UP.format(depth=2) + RUNS["plain"][0], "--on t4")
     time = report.step_time
