@@ -40,7 +40,7 @@ from jupyter_devtools.rehearsal.timing.estimate import with_time
 from jupyter_devtools.rehearsal.timing.steps import StepCounter
 from jupyter_devtools.rehearsal.verdict import with_unseen
 from jupyter_devtools.rehearsal.worker.copying.restoring import main_namespace, register_cells
-from jupyter_devtools.rehearsal.worker.errors import exit_error, explained
+from jupyter_devtools.rehearsal.worker.errors import exit_error, explained, with_last_output
 from jupyter_devtools.rehearsal.worker.guards import ProcessGuards, is_download_error
 from jupyter_devtools.rehearsal.worker.lifetime import keep_until_exit
 from jupyter_devtools.rehearsal.worker.surroundings import Surroundings
@@ -99,7 +99,8 @@ def rehearse(
             if error.code:
                 raise exit_error(error, printed.getvalue()) from None
         except Exception as error:
-            raise explained(error, is_download_error(error), guards.log.effects) from None
+            clearer = explained(error, is_download_error(error), guards.log.effects)
+            raise with_last_output(clearer, shorten_output(printed.getvalue())) from None
         finally:
             peaks.end_cell()
 

@@ -56,3 +56,12 @@ for rows in torch.utils.data.DataLoader(torch.zeros(64, 1), batch_size=size):
     comparison = notebook.rehearse(cell, "--on t4,h100 --fit size")
     assert comparison.reports["t4"].fit.value == 28
     assert "For h100, the data set has only 64 samples" in repr(comparison)
+
+
+def test_a_borderline_row_is_explained(notebook):
+    comparison = notebook.rehearse(
+        "x = torch.empty(int(14.6 * 2**30), dtype=torch.uint8, device='cuda')", "--on t4,l4"
+    )
+    assert comparison.reports["t4"].is_borderline
+    assert comparison.smallest == "l4"
+    assert "could go either way" in repr(comparison)

@@ -45,6 +45,9 @@ _FIT_CAVEAT = (
     "Each value lies at the very limit, so take a little less. With a fixed number of steps, a larger batch also "
     "makes a run do more."
 )
+_BORDERLINE = (
+    "A borderline need is within the prediction's error of the limit, so the real run could go either way."
+)
 _ROW_HEIGHT = 18
 _TOP = 22
 _MEMORY_LEFT = 92
@@ -118,6 +121,8 @@ def _findings(comparison: CardComparison) -> list[Finding]:
             found.append(finding)
     # Most cards have this note, each with figures of its own. The largest gains most.
     found += [finding for finding in of_cards if finding.kind == "float32-matmul"][-1:]
+    if any(report.fit is None and words_of(report) == "Borderline" for report in reports):
+        found.append(Finding("borderline", _BORDERLINE, level="note"))
     if comparison.smallest is None and all(map(_holds_whole_model, reports)):
         message = "Each rank holds the whole model, so more cards need no less. Name one count alone to try sharding."
         found.append(Finding("replicated", message, level="note"))

@@ -120,8 +120,8 @@ def _float32_products(counts: WorkByLine, gpu: Gpu) -> Iterator[Finding]:
         }
         what = "Attention runs" if slow_kinds == {"attention"} else "Matrices are multiplied"
         message = (
-            f"{what} in float32{saving.place}, without the tensor cores of the {gpu.name}, "
-            f"which round more coarsely. {advice}"
+            f"{what} in float32{saving.place}, so the tensor cores of the {gpu.name} are not used. "
+            f"{advice} They are faster, but round more coarsely."
         )
         yield Finding("float32-matmul", message, level="note", source=saving.source, advice=advice)
 

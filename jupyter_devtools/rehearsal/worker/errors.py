@@ -4,6 +4,7 @@ import pickle
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
+from textwrap import indent
 
 from jupyter_devtools.display.wording import some_of
 from jupyter_devtools.errors import DevtoolsError, InvalidArgumentError, UnavailableError
@@ -15,6 +16,7 @@ from jupyter_devtools.source.location import TOOLKIT_FOLDER, is_users_file, sour
 
 _MARK = "rehearsed_frames"
 _MAX_COMMANDS = 3
+_MAX_PRINTED_LINES = 10
 
 
 def is_from_rehearsal(error: BaseException) -> bool:
@@ -44,6 +46,14 @@ def exit_error(stop: SystemExit, printed: str) -> InvalidArgumentError:
     return InvalidArgumentError(f"The code exited with status {stop.code}.{last_words}")
 
 
+def with_last_output(error: Exception, printed: str) -> Exception:
+    """Add the end of what the code printed, since the user may have printed a shape to find this error."""
+    lines = printed.strip().split("\n")[-_MAX_PRINTED_LINES:]
+    if any(lines) and not isinstance(error, DevtoolsError):
+        error.add_note("The last that it printed, with assumed values:\n" + indent("\n".join(lines), "  "))
+    return error
+
+
 def explained(error: Exception, is_download: bool, skipped: Sequence[SkippedEffect]) -> Exception:
     """Say what to do about an error that the rehearsal's own rules may have caused."""
     source = users_line_of(error)
@@ -63,7 +73,8 @@ def explained(error: Exception, is_download: bool, skipped: Sequence[SkippedEffe
         return UnavailableError(
             f"A rehearsal does not use the network, and {source} needs it: {source.text} "
             "Run that once for real, so that what it downloads is on this machine, and rehearse again. "
-            "Only a model's config and tokenizer are fetched, if the Hub can be reached and HF_HUB_OFFLINE is not set."
+            "Only a model's config and tokenizer are fetched, if the Hub can be reached and HF_HUB_OFFLINE is not set. "
+            "from_pretrained also turns to the Hub when it does not find a folder of that name."
         )
     commands = [effect for effect in skipped if effect.action == "run"]
     if commands and isinstance(error, OSError | ImportError):

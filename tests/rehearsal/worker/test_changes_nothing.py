@@ -78,6 +78,12 @@ def test_after_an_error_which_names_its_line(notebook):
     assert state(notebook.names) == before
 
 
+def test_an_error_comes_with_the_last_lines_that_were_printed(notebook):
+    notebook.attempt("%%memory --on t4\nfor size in range(20):\n    print(f'size {size}.')\n1 / 0")
+    assert "size 19." in notebook.output.stdout
+    assert "size 9." not in notebook.output.stdout
+
+
 def test_after_an_interrupt_no_rehearsal_is_left(notebook):
     psutil = pytest.importorskip("psutil")
     notebook.run(EARLIER)
