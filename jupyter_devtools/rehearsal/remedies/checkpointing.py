@@ -25,15 +25,22 @@ def _by_hand(context: RemedyContext) -> Proposal | None:
     model = context.step.model
     site = context.model_site()
     if model.switches.checkpointing:
-        lines = [f"{site.name}.{model.switches.checkpointing}"]
+        lines = [_part_of(site.name, f".{model.switches.checkpointing}")]
     elif model.block_lists:
-        block_lists = [site.name + path for path in model.block_lists]
+        block_lists = [_part_of(site.name, path) for path in model.block_lists]
         lines = _checkpoint_each(block_lists, context.unused_name("block", site.editor))
     elif model.sequential_length >= _SHORTEST_SEQUENTIAL:
         lines = _checkpoint_segments(site.name, isqrt(model.sequential_length))
     else:
         return None
     return context.proposal("Checkpointing the blocks", site.insert(lines))
+
+
+def _part_of(model: str, path: str) -> str:
+    """Many scripts wrap the model in DDP only when there are several cards, and the edit has to work on one too."""
+    if path.startswith((".module.", ".module[")) or path == ".module":
+        return f'getattr({model}, "module", {model}){path.removeprefix(".module")}'
+    return model + path
 
 
 def _checkpoint_each(block_lists: list[str], block: str) -> list[str]:

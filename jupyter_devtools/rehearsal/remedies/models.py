@@ -49,9 +49,10 @@ def _block_lists(module: nn.Module, path: str) -> Iterator[str]:
     """List the paths to the outermost lists in which a block, a module with children, stands several times in a row."""
     children = list(module.children())
     is_list = isinstance(module, nn.ModuleList | nn.Sequential)
-    run = _longest_run_of_one_class(children)
-    if is_list and len(run) > 1 and list(children[run.start].children()):
-        yield path if len(run) == len(children) else f"{path}[{run.start}:{run.stop}]"
+    runs = list(_runs_of_blocks(children)) if is_list else []
+    if runs:
+        for run in runs:
+            yield path if len(run) == len(children) else f"{path}[{run.start}:{run.stop}]"
         return
     for name, child in module.named_children():
         if is_list and name.isdigit():
@@ -60,12 +61,10 @@ def _block_lists(module: nn.Module, path: str) -> Iterator[str]:
             yield from _block_lists(child, f"{path}.{name}")
 
 
-def _longest_run_of_one_class(modules: list[nn.Module]) -> range:
-    longest = range(0)
+def _runs_of_blocks(modules: list[nn.Module]) -> Iterator[range]:
     start = 0
     for _, alike in groupby(modules, type):
         run = range(start, start + len(list(alike)))
-        if len(run) > len(longest):
-            longest = run
+        if len(run) > 1 and list(modules[start].children()):
+            yield run
         start = run.stop
-    return longest

@@ -181,6 +181,19 @@ def test_checkpointing(notebook):
     assert_trains_the_same(notebook, cell, trial_of(rehearsed(notebook, cell), "checkpointing"))
 
 
+def test_checkpointing_covers_each_stage_of_a_model_that_may_be_wrapped(notebook):
+    stages = """
+model = nn.Sequential(*blocks[:2], nn.Tanh(), *blocks[2:]).to(device)
+if width > 16:
+    model = nn.DataParallel(model, [0])
+"""
+    cell = stages + loop_with(SEPARABLE["a mean with a penalty"])
+    trial = trial_of(rehearsed(notebook, cell), "checkpointing")
+    assert "[0:2], *" in trial.code
+    assert "[3:5]]" in trial.code
+    assert_trains_the_same(notebook, cell, trial)
+
+
 @pytest.mark.parametrize("card", ["l4", "t4"])
 @pytest.mark.parametrize("kind", ["a running total", "one statement"])
 def test_mixed_precision_only_rounds(notebook, card, kind):
