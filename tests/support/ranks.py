@@ -9,6 +9,8 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parents[1] / "rehearsal/data/several_cards"
 PEAKS = {row["cell"]: row for row in map(json.loads, (FOLDER / "peaks.jsonl").read_text().splitlines())}
+# A thread of gloo's sometimes aborts the process while Python shuts down.
+QUICK_EXIT = "\nimport os, sys\nsys.stdout.flush()\nos._exit(0)"
 
 
 def source_of(cell):
@@ -38,7 +40,9 @@ def really_run(code, world_size=2):
     for rank in map(str, range(world_size)):
         environment = os.environ | shared | {"RANK": rank, "LOCAL_RANK": rank}
         processes.append(
-            subprocess.Popen([sys.executable, "-c", code], env=environment, stdout=subprocess.PIPE)
+            subprocess.Popen(
+                [sys.executable, "-c", code + QUICK_EXIT], env=environment, stdout=subprocess.PIPE
+            )
         )
     try:
         outputs = [process.communicate(timeout=300)[0] for process in processes]

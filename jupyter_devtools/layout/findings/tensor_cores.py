@@ -7,10 +7,13 @@ from collections.abc import Iterator
 
 from jupyter_devtools.display.finding import Finding
 from jupyter_devtools.display.units import percent
-from jupyter_devtools.layout.arithmetic import ceil_div
+from jupyter_devtools.layout.arithmetic import ceil_div, round_up
 from jupyter_devtools.layout.model import Layout, gpu_findings_of
 from jupyter_devtools.layout.strided import StridedLayout
 from jupyter_devtools.layout.tensor_cores import MatrixAxis, TensorCoreFit
+
+# The matmul then gets a copy in 16 bits, of which 16 bytes hold this many.
+_MULTIPLE_UNDER_AUTOCAST = 8
 
 
 @gpu_findings_of.register
@@ -35,6 +38,9 @@ def _missed_tiles(layout: Layout, fit: TensorCoreFit, axis: MatrixAxis) -> Findi
     advice = f"Pad it to {next_size:,} ({percent(next_size - whole_size, whole_size)} more)"
     if axis.best_size != axis.next_size:
         advice += f", or to {axis.best_size * shard_count:,} for a multiple of {fit.best_multiple}{where}"
+    size_in_halves = round_up(axis.size, _MULTIPLE_UNDER_AUTOCAST)
+    if layout.dtype == "f32" and size_in_halves != axis.next_size:
+        advice += f". Under autocast it takes at least {size_in_halves * shard_count:,}"
     advice += ". Mask what you add, such as the logits of unused tokens."
     problem = (
         f"Dim {axis.dim} is {axis.size:,}{where}, which is no multiple of {fit.multiple}, so a matmul with this "

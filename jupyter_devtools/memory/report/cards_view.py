@@ -119,8 +119,9 @@ def _findings(comparison: CardComparison) -> list[Finding]:
     for finding in of_cards:
         if (finding.kind in DOUBTFUL_KINDS and finding.level != "note") or finding.kind in _NOTES_ON_CHOICE:
             found.append(finding)
-    # Most cards have this note, each with figures of its own. The largest gains most.
-    found += [finding for finding in of_cards if finding.kind == "float32-matmul"][-1:]
+    # Most cards have this note, each with figures of its own. That of the card in the headline matters most.
+    of_smallest = comparison.reports[comparison.smallest].findings if comparison.smallest else ()
+    found += [finding for finding in (*of_smallest, *of_cards) if finding.kind == "float32-matmul"][:1]
     if any(report.fit is None and words_of(report) == "Borderline" for report in reports):
         found.append(Finding("borderline", _BORDERLINE, level="note"))
     if comparison.smallest is None and all(map(_holds_whole_model, reports)):

@@ -91,6 +91,9 @@ class Cursor:
         """Whether its items only name the data, as paths do."""
         return isinstance(self._items, list | tuple) and isinstance(self._items[0], str | PurePath)
 
+    def note_trimming(self) -> None:
+        """The loop cuts its items to a length that it reads from them, so their padding may show their sizes."""
+
     @property
     def only_counts(self) -> bool:
         return isinstance(self._items, range)

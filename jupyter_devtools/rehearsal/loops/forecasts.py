@@ -203,7 +203,9 @@ class Forecast:
         if steps and not advance and self.value.slope > 1:
             # A count of steps may be tested several times in each, and still rise within an epoch.
             advance = self.value.slope - 1
-        at_last = self._side(values + advance, others + steps * self.strides[1])
+        # A best loss may start at infinity.
+        with np.errstate(invalid="ignore"):
+            at_last = self._side(values + advance, others + steps * self.strides[1])
         return self._side(values, others) * 2**20 + at_last
 
     def _side(self, values: Numbers, others: Numbers) -> Outcomes:

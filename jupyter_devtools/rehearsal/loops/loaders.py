@@ -1,13 +1,11 @@
 """Let a loop skip a DataLoader's batches without loading them, and tell it which of them are the largest."""
 
-import random
-import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from contextlib import AbstractContextManager
 from functools import cached_property
 from itertools import cycle, islice
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -21,27 +19,16 @@ from torch.utils.data import (
 )
 
 from jupyter_devtools.frameworks.patching import Function, replaced, wrapped
-from jupyter_devtools.frameworks.torch.reading import undispatched
-from jupyter_devtools.rehearsal import libraries
-from jupyter_devtools.rehearsal.cuda.values.recipes import value_of
 from jupyter_devtools.rehearsal.loops.cursors import ENDLESS, Cursor, CursorListener, Unmeasured
 from jupyter_devtools.rehearsal.loops.frameworks.loader_iterators import replace_fetching, replace_sampler
 from jupyter_devtools.rehearsal.loops.item_sizes import (
     SizeTable,
     UnlikeItemsError,
-    as_table,
-    sizes_of,
-    table_of,
     varying,
 )
+from jupyter_devtools.rehearsal.loops.sample_sizes import SampleMeasurer, SampleSizes, has_padding
 from jupyter_devtools.rehearsal.loops.sites import SiteKind, WatchSite
 
-# So many samples are always looked at, and more for as long as this. If they differ, the search goes on for longer.
-_LEAST_SAMPLES = 32
-_SECONDS_IF_EVEN = 2.0
-_SECONDS_IF_UNEVEN = 20.0
-# It also goes on if that brings it to the last sample in this time.
-_SECONDS_FOR_ALL = 12.0
 # In a larger batch of samples that are all of one size, this many are loaded and then repeated.
 _MOST_LOADED = 128
 # A sampler that gives its data set more often than this, and more samples than that, is taken to repeat itself.
@@ -50,6 +37,9 @@ _MOST_LISTED = 2**16
 # A sampler that gives less of its data set than this leaves the rest to other ranks.
 _MOST_OF_SHARE = 0.75
 _SETTLED_BATCH = 2
+# Of so many samples, one is taken to show it if they are padded or have texts.
+_SHOW_PADDING = 8
+_SHOW_TEXT = 32
 
 
 class LoadingListener(CursorListener, Protocol):
@@ -60,21 +50,13 @@ class LoadingListener(CursorListener, Protocol):
         """Tell whether shuffled samples are to meet in the way that takes the most."""
 
 
-class SampleSizes(NamedTuple):
-    """The sizes of a data set's samples, or None if they are all alike. Those that were not seen count as empty."""
-
-    table: SizeTable | None
-    unseen_count: int = 0
-
-
 class LoaderWatch:
     """Gives each DataLoader's iterator a cursor in place of its sampler's iterator."""
 
     def __init__(self, reader: LoadingListener) -> None:
         self.reader = reader
         self._sites: weakref.WeakKeyDictionary[DataLoader[Any], WatchSite] = weakref.WeakKeyDictionary()
-        # By the data set's id. Holding it keeps another from getting that id.
-        self._sample_sizes: dict[int, tuple[Callable[[], object], int, SampleSizes | None]] = {}
+        self.samples = SampleMeasurer(reader.loading)
 
     def watching(self) -> AbstractContextManager[None]:
         return wrapped(DataLoader, "_get_iterator", self._with_cursor)
@@ -119,54 +101,15 @@ class LoaderWatch:
             return self._fetch(fetch, index[:_MOST_LOADED])
 
     def _has_even_samples(self, loader: DataLoader[Any], index: Any) -> bool:
-        with self.reader.loading():
-            if (
-                _stacks(loader)
-                and type(loader.dataset) is not TensorDataset
-                and not _has_text(loader.dataset[index[0]])
-            ):
-                return True
-        sizes = self.sizes_of_samples(loader.dataset)
-        return sizes is not None and sizes.table is None
-
-    def sizes_of_samples(self, dataset: Any) -> SampleSizes | None:
-        """Measure a data set's samples, once. Return None if they cannot be measured."""
-        try:
-            length = len(dataset)
-            alive, known_length, sizes = self._sample_sizes.get(id(dataset), (lambda: None, 0, None))
-            if alive() is dataset and known_length == length:
-                return sizes
+        if _stacks(loader) and type(loader.dataset) is not TensorDataset:
             with self.reader.loading():
-                sizes = self._measure(dataset)
-        # The code may never come to the sample that fails.
-        except Exception:
-            return None
-        if type(dataset).__weakrefoffset__:
-            self._sample_sizes[id(dataset)] = (weakref.ref(dataset), length, sizes)
-        return sizes
-
-    def _measure(self, dataset: Any) -> SampleSizes | None:
-        if type(dataset) is TensorDataset:
-            return SampleSizes(_lengths_without_padding(dataset.tensors))
-        if type(dataset) is Subset:
-            whole = self.sizes_of_samples(dataset.dataset)
-            if whole is None or whole.table is None:
-                return whole
-            return whole._replace(table=varying(whole.table[np.asarray(dataset.indices)]))
-        columns = libraries.lengths_in_data_set(dataset)
-        if columns is not None:
-            return SampleSizes(varying(np.array(columns, np.float64).reshape(len(columns), len(dataset)).T))
-        if hasattr(dataset, "ndim") and getattr(getattr(dataset, "dtype", None), "kind", "") not in (
-            "O",
-            "U",
-        ):
-            return SampleSizes(None)
-        if isinstance(dataset, list | tuple | np.ndarray):
-            return SampleSizes(varying(table_of(dataset, counts_numbers=False)))
-        # Loading is some twenty times as fast out of the card's sight. Samples that are made on the card need it.
-        with suppress(Exception), undispatched():
-            return _measure_by_loading(dataset)
-        return _measure_by_loading(dataset)
+                samples = [loader.dataset[position] for position in index[:_SHOW_PADDING]]
+            if any(map(has_padding, samples)):
+                return False
+            if not _has_text(samples[0]):
+                return True
+        sizes = self.samples.sizes_of(loader.dataset)
+        return sizes is not None and sizes.table is None
 
 
 def _with_rows(batch: Any, count: int) -> Any:
@@ -179,52 +122,6 @@ def _with_rows(batch: Any, count: int) -> Any:
         return list(islice(cycle(batch), count))
     parts = [_with_rows(part, count) for part in batch]
     return type(batch)(*parts) if hasattr(batch, "_fields") else type(batch)(parts)
-
-
-def _lengths_without_padding(tensors: Sequence[torch.Tensor]) -> SizeTable | None:
-    """A loop may trim its padded texts to the longest of each batch, by their mask."""
-    columns = []
-    with undispatched():
-        for tensor in tensors:
-            known = value_of(tensor) if tensor.dim() == 2 and not tensor.is_floating_point() else None
-            if known is not None and not known.is_assumed:
-                # Rows without padding may have a zero here and there.
-                is_full = known.tensor[:, -2:].any(1)
-                columns.append(torch.where(is_full, tensor.size(1), known.tensor.count_nonzero(1)).numpy())
-    return varying(np.stack(columns, axis=1).astype(np.float64)) if columns else None
-
-
-def _measure_by_loading(dataset: Any) -> SampleSizes:
-    """Go through the samples in an order that is spread over all of them, for as long as is worth it."""
-    length = len(dataset)
-    started = time.monotonic()
-    is_even = True
-    indices: list[int] = []
-    rows: list[list[float]] = []
-    for index in _spread(length):
-        indices.append(index)
-        rows.append(sizes_of(dataset[index], counts_numbers=False))
-        is_even &= rows[-1] == rows[0]
-        elapsed = time.monotonic() - started
-        may_finish = elapsed / len(rows) * length < _SECONDS_FOR_ALL
-        seconds = _SECONDS_IF_EVEN if is_even and not may_finish else _SECONDS_IF_UNEVEN
-        if len(rows) >= _LEAST_SAMPLES and elapsed > seconds:
-            break
-    seen = varying(as_table(rows))
-    if seen is None:
-        return SampleSizes(None, length - len(indices))
-    table = np.zeros((length, seen.shape[1]))
-    table[indices] = seen
-    return SampleSizes(table, length - len(indices))
-
-
-def _spread(length: int) -> Iterator[int]:
-    """Give each index once, in steps that have no factor in common with the length."""
-    choose = random.Random(0).randrange
-    step = 1
-    while length > 2 and np.gcd(step := choose(1, length), length) != 1:
-        pass
-    return ((length - 1 + position * step) % length for position in range(length))
 
 
 class _BatchCursor(Cursor):
@@ -241,6 +138,7 @@ class _BatchCursor(Cursor):
         self._shuffles = _shuffles(loader)
         self._count_batches = loader.__len__
         self._repeats = False
+        self._is_trimmed = False
 
     def __next__(self) -> object:
         __tracebackhide__ = True
@@ -265,12 +163,24 @@ class _BatchCursor(Cursor):
         if not self.length or np.ndim(self._items[0]) != 1 or self._is_stacked:
             return
         is_share = sum(map(len, self._items)) < _MOST_OF_SHARE * len(self._dataset)  # type: ignore[arg-type]
-        samples = self._watch.sizes_of_samples(self._dataset) if is_share else None
+        samples = self._sample_sizes() if is_share else None
         if samples is None or samples.table is None:
             return
         # By then the optimizer has its state. The last batch may be short.
         position = max(min(_SETTLED_BATCH, self.length - 2), 0)
         self._put_in_batch(_longest_in_each_respect(samples.table), position)
+
+    def note_trimming(self) -> None:
+        if self._is_trimmed:
+            return
+        samples = None if self._is_stacked else self._sample_sizes()
+        if samples is None or samples.table is None:
+            self._is_trimmed = True
+            self._is_stacked = False
+            vars(self).pop("sizes", None)
+
+    def _sample_sizes(self) -> SampleSizes | None:
+        return self._watch.samples.sizes_of(self._dataset, without_padding=self._is_trimmed)
 
     @cached_property
     def _is_stacked(self) -> bool:
@@ -278,7 +188,7 @@ class _BatchCursor(Cursor):
         if not self._stacks or type(getattr(self._dataset, "dataset", self._dataset)) is TensorDataset:
             return False
         with self._watch.reader.loading():
-            return not any(_has_text(self._dataset[index]) for index in self._items[0][:_LEAST_SAMPLES])
+            return not any(_has_text(self._dataset[index]) for index in self._items[0][:_SHOW_TEXT])
 
     @cached_property
     def length(self) -> int:
@@ -303,7 +213,7 @@ class _BatchCursor(Cursor):
     def sizes(self) -> SizeTable | None:
         if self._is_stacked:
             return self._sizes_by_count()
-        samples = self._watch.sizes_of_samples(self._dataset)
+        samples = self._sample_sizes()
         if samples is None:
             raise UnlikeItemsError
         batches = self._items[: self.length]
@@ -343,7 +253,7 @@ class _BatchCursor(Cursor):
 
     @property
     def unmeasured(self) -> Unmeasured | None:
-        samples = None if self._is_stacked else self._watch.sizes_of_samples(self._dataset)
+        samples = None if self._is_stacked else self._sample_sizes()
         if samples is None or not samples.unseen_count:
             return None
         seen_count = len(self._dataset) - samples.unseen_count  # type: ignore[arg-type]

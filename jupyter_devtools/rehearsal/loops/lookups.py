@@ -13,7 +13,6 @@ from jupyter_devtools.rehearsal.loops.enlarging import shape_of
 from jupyter_devtools.rehearsal.loops.item_sizes import SizeTable, UnlikeItemsError, table_of_collection
 from jupyter_devtools.rehearsal.loops.loaders import LoaderWatch
 from jupyter_devtools.rehearsal.loops.observations import Operands
-from jupyter_devtools.rehearsal.loops.sites import WatchSite
 
 _MOST_REMEMBERED = 64
 
@@ -53,7 +52,7 @@ class LongCollection:
     def _table_of(self, items: Any) -> SizeTable | None:
         if isinstance(items, list | tuple | np.ndarray):
             return table_of_collection(items)
-        samples = self._loaders.sizes_of_samples(items)
+        samples = self._loaders.samples.sizes_of(items)
         if samples is None or (samples.unseen_count and samples.table is not None):
             raise UnlikeItemsError
         return samples.table
@@ -76,13 +75,13 @@ class Collections:
         return self._known[key]
 
 
-def is_cut_by_data(site: WatchSite, items: Any, key: Any) -> bool:
+def is_cut_by_data(items: Any, key: Any, *, is_measured: bool) -> bool:
     """Tell whether an array is cut to a length that the data gives, as in `batch[:, :lengths.max()]`."""
     if not isinstance(items, torch.Tensor | np.ndarray):
         return False
     parts = key if type(key) is tuple else (key,)
     stops = [part.stop for part in parts if type(part) is slice]
-    return site.is_measured or any(isinstance(stop, torch.Tensor) for stop in stops)
+    return is_measured or any(isinstance(stop, torch.Tensor) for stop in stops)
 
 
 def operands_of_crop(items: Any, key: Any) -> Operands | None:

@@ -27,7 +27,9 @@ from jupyter_devtools.rehearsal.loops.lookups import LongCollection, Unskippable
 from jupyter_devtools.rehearsal.loops.observations import Observation, Observations
 from jupyter_devtools.rehearsal.loops.sites import SiteKind, WatchSite
 
-_MOST_CUTS = 4
+# An iteration that makes more cuts than a batch has fields, or more calls of models, has a loop over batches in it.
+_MOST_CUTS = 16
+_MOST_MODEL_CALLS = 4
 
 
 @dataclass(frozen=True)
@@ -123,12 +125,15 @@ class Outlook:
         self._earlier = earlier
         self._history = history
         self._last_index = history[-1].index
+        self._trims = _trims_by_data(history[-1])
 
         by_site: defaultdict[WatchSite, list[tuple[int, Observation]]] = defaultdict(list)
         for iteration in history:
             for site, observation in iteration.observations.items():
                 by_site[site].append((iteration.index, observation))
         self.seen_sites = set(by_site)
+        crops = [seen for site, seen in by_site.items() if site.kind is SiteKind.CROP]
+        self._may_trim = self._trims or any(map(_cuts_unevenly, crops))
         for site, seen in by_site.items():
             source = seen[-1][1].source
             if site.kind is SiteKind.CURSOR:
@@ -139,20 +144,11 @@ class Outlook:
                 self._read_lookup(site, seen, source)
             else:
                 self._read_test(site, seen)
-        self._require_sizes_for_cuts(history[-1])
-
-    def _require_sizes_for_cuts(self, last: Iteration) -> None:
-        """If the data says how long a batch is, and its lengths could not be measured, any batch may be the longest."""
-        for site, seen in last.observations.items():
-            # One that is made more often lies in an inner loop, which sees to it.
-            if (
-                site.kind is SiteKind.CROP
-                and isinstance(seen.source, Unskippable)
-                and seen.count <= _MOST_CUTS
-            ):
-                self._require_lengths()
+        if self._trims:
+            self._require_lengths()
 
     def _require_lengths(self) -> None:
+        """If the data says how long a batch is, and its lengths could not be measured, any batch may be the longest."""
         # A last batch that is shorter shows nothing of the rows' lengths.
         tables = [source.sizes[:-1] for source in self.sources if source.sizes is not None]
         has_lengths = any(varying(table) is not None for table in tables)
@@ -205,6 +201,8 @@ class Outlook:
             return
         if isinstance(cursor, StreamCursor):
             cursor.start_measuring()
+        if self._may_trim:
+            cursor.note_trimming()
         if index != self._last_index:
             # It is read only now and then, and stays where it is.
             if cursor.sizes is not None:
@@ -306,6 +304,21 @@ class Outlook:
                 if observation.count == forecast.count and observation.total != total:
                     disagreeing.add(iteration)
         return [iteration for iteration in iterations if iteration not in disagreeing]
+
+
+def _trims_by_data(iteration: Iteration) -> bool:
+    """Tell whether a loop cuts its batches to a measured length. An inner loop sees to its own cuts."""
+    most_cuts = _MOST_CUTS if iteration.work.model_calls <= _MOST_MODEL_CALLS else _MOST_MODEL_CALLS
+    return any(
+        site.kind is SiteKind.CROP and isinstance(seen.source, Unskippable) and seen.count <= most_cuts
+        for site, seen in iteration.observations.items()
+    )
+
+
+def _cuts_unevenly(seen: Sequence[tuple[int, Observation]]) -> bool:
+    """A length that comes from elsewhere, such as an argument, shows that it is measured by changing."""
+    widths = {observed.first.value for _, observed in seen}
+    return len(widths) == 1 and len({observed.first.other for _, observed in seen}) > 1
 
 
 def _has_started_again(seen: Sequence[tuple[int, Observation]]) -> bool:

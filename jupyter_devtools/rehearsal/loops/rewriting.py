@@ -38,6 +38,7 @@ from jupyter_devtools.rehearsal.loops.sites import (
     is_measured,
     may_take_memory,
     measured_names,
+    measured_within,
     names_in,
     register,
     side_of,
@@ -105,6 +106,7 @@ class _Rewriter(ast.NodeTransformer):
         self._file = file
         self._is_users = is_users_file(file)
         self._measured = measured_names(tree) if self._is_users else frozenset()
+        self._measured_in_function: frozenset[str] = frozenset()
         # False in a generator, whose loops run in step with those of its consumer, and in a class's body.
         self._may_skip = True
         # The variables that the assignment which is being visited sets.
@@ -139,8 +141,11 @@ class _Rewriter(ast.NodeTransformer):
         if any(_COMPILERS.search(ast.unparse(decorator)) for decorator in function.decorator_list):
             return function
         is_plain = isinstance(function, ast.FunctionDef) and not _yields(function)
+        outside = self._measured_in_function
+        self._measured_in_function = measured_within([function]) if self._is_users else frozenset()
         with self._scope(may_skip=is_plain, is_helper=is_plain):
             function.body = self._visit_block(function.body)
+        self._measured_in_function = outside
         return function
 
     visit_AsyncFunctionDef = visit_FunctionDef  # type: ignore[assignment]
@@ -312,8 +317,10 @@ class _Rewriter(ast.NodeTransformer):
         key = lookup.slice
         if self._is_users and isinstance(lookup.ctx, ast.Load) and _may_crop(key):
             site = replace(self._site(SiteKind.CROP, lookup), compare=COMPARISONS[ast.Lt])
-            ends = [part.upper for part in ast.walk(key) if isinstance(part, ast.Slice) and not part.lower]
-            site.is_measured = any(is_measured(end, self._measured) for end in ends if end is not None)
+            slices = [part for part in ast.walk(key) if isinstance(part, ast.Slice) and not part.lower]
+            ends = [part.upper for part in slices if part.upper is not None]
+            site.is_measured = any(is_measured(end, self._measured) for end in ends)
+            site.is_measured_in_call = any(is_measured(end, self._measured_in_function) for end in ends)
             self.generic_visit(lookup)
             return self._call("crop", lookup, site, lookup.value, self._as_value(lookup.slice))
         is_fixed = not any(isinstance(node, ast.Name) for node in ast.walk(key))

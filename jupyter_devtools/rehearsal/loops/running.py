@@ -66,6 +66,7 @@ class RunningLoop:
         self._progress = run.progress
         self._site = site
         self._state: LoopState | None = LoopState(frame, run.generators)
+        self._frame_id = id(frame)
         self._record = LoopRecord(site)
         self._items: Iterator[object] = iter(())
         self._parent = run.loops[-1] if run.loops else None
@@ -98,6 +99,9 @@ class RunningLoop:
     def is_active(self) -> bool:
         """Whether it has used the card."""
         return self._is_active
+
+    def runs_in(self, frame: FrameType) -> bool:
+        return id(frame) == self._frame_id
 
     def __enter__(self) -> Self:
         self._run.enter(self)

@@ -101,6 +101,7 @@ class WatchSite:
         is_in_helper: Whether it stands in a function, outside its loops. Each caller may give it other numbers.
         is_curve: Whether its members are the turning points of a function, such as one that schedules a size.
         is_measured: Whether a slice ends at a length that the code has measured, as with `n = lengths.max().item()`.
+        is_measured_in_call: Whether the slice's own function has measured its length, if only before its loops.
         reads_learning_rate: Whether it tests that, which a scheduler may change at any time out of the watch's sight.
     """
 
@@ -114,6 +115,7 @@ class WatchSite:
     is_in_helper: bool = False
     is_curve: bool = False
     is_measured: bool = False
+    is_measured_in_call: bool = False
     reads_learning_rate: bool = False
 
     @property
@@ -163,9 +165,12 @@ def may_take_memory(code: ast.AST) -> bool:
 
 def measured_names(tree: ast.AST) -> frozenset[str]:
     """List the variables that may hold a length which was read off a batch, or one that is computed from that."""
-    assignments = []
-    for block in filter(_may_run_for_each_batch, ast.walk(tree)):
-        assignments += [node for node in ast.walk(block) if isinstance(node, ast.Assign)]
+    return measured_within(filter(_may_run_for_each_batch, ast.walk(tree)))
+
+
+def measured_within(blocks: Iterable[ast.AST]) -> frozenset[str]:
+    """List those that some parts of the code assign."""
+    assignments = [node for block in blocks for node in ast.walk(block) if isinstance(node, ast.Assign)]
     names: frozenset[str] = frozenset()
     while True:
         targets = [

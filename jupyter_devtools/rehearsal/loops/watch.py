@@ -234,7 +234,11 @@ class LoopWatch:
         result = items[key]
         if self.run is not None and self.run.observations is not None:
             operands = operands_of_crop(items, key)
-            if is_cut_by_data(SITES[site], items, key):
+            # A function that the loop calls measures anew each time. The loop's own has done so once.
+            is_measured = SITES[site].is_measured or (
+                SITES[site].is_measured_in_call and not self.run.working_loop().runs_in(frame_at(1))
+            )
+            if is_cut_by_data(items, key, is_measured=is_measured):
                 self.run.note(SITES[site], Operands(0), 0, _UNSKIPPABLE)
             elif operands is not None:
                 self.run.note(SITES[site], operands, operands.value < operands.other)

@@ -20,9 +20,9 @@ def ranks_summary(report: PredictedMemory) -> Iterator[Block]:
         text += f". The time takes the cards to be joined by {_links(report)}"
     yield Paragraph(Muted(f"{text}."))
     if report.step_collectives:
-        yield from top_collectives(report.step_collectives, "Collectives of a step")
+        yield from top_collectives(report.step_collectives, "Collectives of a step", f"rank {report.rank}")
     elif report.collectives:
-        yield from top_collectives(report.collectives)
+        yield from top_collectives(report.collectives, where=f"rank {report.rank}")
 
 
 def ranks_details(report: PredictedMemory) -> Iterator[Block]:

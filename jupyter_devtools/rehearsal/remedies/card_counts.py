@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
+from jupyter_devtools.memory.profile.allocation import STEP
 from jupyter_devtools.memory.roles import GRADIENT, OPTIMIZER_STATE, PARAMETER
 from jupyter_devtools.rehearsal.model import PredictedMemory
 
@@ -17,6 +18,9 @@ _COUNTS = (2, 4, 8, 16, 32, 64, 128, 256)
 _LIKELY_SHARE_OF_CARD = 0.7
 # Twice the cards have to need less than this share, or it is not the weights that do not fit.
 _WORTHWHILE_SHARE = 0.9
+# An estimate leaves the rest of the card for what is gathered, and for the allocator's gaps.
+_ESTIMATED_SHARE = 0.92
+_STATE_ROLES = (PARAMETER, GRADIENT, OPTIMIZER_STATE)
 
 
 def fewest_cards(report: PredictedMemory, run_on: _RunOn) -> "EditedRun | None":
@@ -29,7 +33,7 @@ def fewest_cards(report: PredictedMemory, run_on: _RunOn) -> "EditedRun | None":
     counts = [count for count in sorted({current, *_COUNTS}) if count >= max(current, 2)]
     last = None
     for count in counts:
-        if _state_bytes(report) / count > room:
+        if state_bytes(report) / count > room:
             continue
         run = run_on(count)
         if run is None:
@@ -44,15 +48,28 @@ def fewest_cards(report: PredictedMemory, run_on: _RunOn) -> "EditedRun | None":
 
 def estimated_count(report: PredictedMemory) -> int | None:
     """Return the fewest cards that have room for their shards beside the rest of the need, without a rehearsal."""
-    by_role = report.bytes_by_role
-    rest_bytes = report.needed_bytes - by_role[PARAMETER] - by_role[GRADIENT] - by_role[OPTIMIZER_STATE]
+    in_step_bytes, in_passes_bytes = _most_beside_state(report)
     for count in _COUNTS:
-        has_room = rest_bytes + _state_bytes(report) / count < _WORTHWHILE_SHARE * (
-            report.capacity_bytes or 0
-        )
+        # What the optimizer's step makes has the size of the shards.
+        rest_bytes = report.context_bytes + max(in_step_bytes / count, in_passes_bytes)
+        has_room = rest_bytes + state_bytes(report) / count < _ESTIMATED_SHARE * (report.capacity_bytes or 0)
         if count >= (report.device_count or 1) and has_room:
             return count
     return None
+
+
+def _most_beside_state(report: PredictedMemory) -> tuple[int, int]:
+    """Return the most that is in use beside the weights and their state: in the optimizer's step, and outside it."""
+    timeline = report.timeline
+    assert timeline is not None
+    of_state = [timeline.by_role[role] for role in _STATE_ROLES if role in timeline.by_role]
+    in_step = outside = 0
+    for phase, nbytes, *parts in zip(timeline.phases, timeline.nbytes, *of_state, strict=True):
+        if phase == STEP:
+            in_step = max(in_step, nbytes - sum(parts))
+        else:
+            outside = max(outside, nbytes - sum(parts))
+    return in_step, outside
 
 
 def _with_fewer(run: "EditedRun", unsharded: PredictedMemory, run_on: _RunOn) -> "EditedRun":
@@ -63,7 +80,7 @@ def _with_fewer(run: "EditedRun", unsharded: PredictedMemory, run_on: _RunOn) ->
         known = fewest.report.device_count or 1
         if count >= known:
             continue
-        added_bytes = _state_bytes(unsharded) * (1 / count - 1 / known)
+        added_bytes = state_bytes(unsharded) * (1 / count - 1 / known)
         least_bytes = fewest.report.context_bytes + (fewest.report.peak_bytes or 0) + added_bytes
         has_chance = least_bytes < (unsharded.capacity_bytes or 0)
         fewer = run_on(count) if has_chance else None
@@ -78,7 +95,8 @@ def _with_fewer(run: "EditedRun", unsharded: PredictedMemory, run_on: _RunOn) ->
     return offered._replace(titles=(title,))
 
 
-def _state_bytes(report: PredictedMemory) -> int:
+def state_bytes(report: PredictedMemory) -> int:
+    """Add up the weights, their gradients and the optimizer's state."""
     by_role = report.bytes_by_role
-    # DDP holds the gradients twice.
+    # DDP holds the gradients twice, unless they are views of its buckets.
     return by_role[PARAMETER] + min(by_role[GRADIENT], by_role[PARAMETER]) + by_role[OPTIMIZER_STATE]

@@ -12,11 +12,11 @@ from jupyter_devtools.display.wording import some_of
 from jupyter_devtools.frameworks.patching import Function
 from jupyter_devtools.memory.report.model import Buffer, Remedy
 from jupyter_devtools.memory.report.trials import trial_finding
-from jupyter_devtools.memory.roles import ACTIVATION, GRADIENT, OPTIMIZER_STATE, PARAMETER
+from jupyter_devtools.memory.roles import ACTIVATION, OPTIMIZER_STATE, PARAMETER
 from jupyter_devtools.rehearsal.loops.recompiling import redefined
 from jupyter_devtools.rehearsal.model import CodeEdit, PredictedMemory, Trial
 from jupyter_devtools.rehearsal.plan import RehearsalOutcome, ShowStatus
-from jupyter_devtools.rehearsal.remedies.card_counts import estimated_count
+from jupyter_devtools.rehearsal.remedies.card_counts import estimated_count, state_bytes
 from jupyter_devtools.rehearsal.remedies.registry import RULES, SHARDING
 from jupyter_devtools.rehearsal.remedies.step import TrainingStep
 from jupyter_devtools.rehearsal.remedies.trials import EditedRun, RemedyTrials, join_titles, lower_first
@@ -102,7 +102,7 @@ def _sharding_estimate(report: PredictedMemory) -> Iterator[Finding]:
     if count is not None and report.bytes_by_role[OPTIMIZER_STATE]:
         message = (
             f"With fully_shard on each block, {count} cards may do. That is estimated from the sizes of the weights "
-            "and their state, so rehearse it once you have written it."
+            "and their state, and can be off by a step, so compare counts once you have written it."
         )
         yield Finding("sharding-estimate", message, level="note")
 
@@ -207,12 +207,11 @@ def _what_else_would_help(search: RemedyTrials) -> Iterator[Finding]:
     """Say in words what no edit could be offered for."""
     report = search.unedited.report
     if search.unedited.has_too_large_model:
-        by_role = report.bytes_by_role
         what = "The weights alone take"
-        nbytes = by_role[PARAMETER]
+        nbytes = report.bytes_by_role[PARAMETER]
         if nbytes + report.context_bytes <= (report.capacity_bytes or 0):
             what = "The weights, their gradients and the optimizer's state take"
-            nbytes += by_role[GRADIENT] + by_role[OPTIMIZER_STATE]
+            nbytes = state_bytes(report)
         is_sharded = any(collective.kind == "reduce-scatter" for collective in report.collectives)
         more_cards = "more cards" if is_sharded else "sharding over several with FSDP"
         message = (

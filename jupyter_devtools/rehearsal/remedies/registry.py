@@ -7,10 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from jupyter_devtools.memory.profile.allocation import STEP
-from jupyter_devtools.memory.roles import OPTIMIZER_STATE, PARAMETER
+from jupyter_devtools.memory.roles import GRADIENT, OPTIMIZER_STATE, PARAMETER
 from jupyter_devtools.rehearsal.plan import RehearsalOutcome
 from jupyter_devtools.rehearsal.remedies import (
     accumulation,
+    bucket_views,
     checkpointing,
     fused_attention,
     lean_step,
@@ -91,6 +92,7 @@ RULES = (
     RemedyRule("results-on-host", could_help=_in_evaluation),
     RemedyRule("smaller-evaluation", could_help=_in_evaluation),
     RemedyRule("lean-optimizer-step", lean_step.edit, _in_optimizer),
+    RemedyRule("bucket-views", bucket_views.edit, _has_much(GRADIENT)),
     RemedyRule("fused-attention", fused_attention.edit, _in_model),
     RemedyRule(
         "mixed-precision",

@@ -3,6 +3,7 @@
 import ast
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 import libcst as cst
 
@@ -24,6 +25,14 @@ _MOST_OF_CARD = 0.8
 _CARDS_FLAG = re.compile(r"(--on[ =]+)(?:(?!\s+--|\s*#).)+")
 
 
+class Wrapping(NamedTuple):
+    """A call of DDP, as it ran and as it is written."""
+
+    noted: NotedCall
+    editor: Editor
+    call: cst.Call
+
+
 def edit(context: RemedyContext) -> Proposal | None:
     proposal = context.library_setting() or _in_place_of_ddp(context)
     if proposal is None:
@@ -43,7 +52,8 @@ def _asking_about(cards: str, script: Script) -> Script:
     return replace(script, cells=(*earlier, replace(last, code=replace(last.code, header=header))))
 
 
-def _in_place_of_ddp(context: RemedyContext) -> Proposal | None:
+def users_wrapping(context: RemedyContext) -> Wrapping | None:
+    """Find the user's own call of DDP."""
     noted = next((call for call in context.step.calls if call.kind == WRAPPER), None)
     if noted is None:
         return None
@@ -51,6 +61,14 @@ def _in_place_of_ddp(context: RemedyContext) -> Proposal | None:
     # Otherwise a library has made it, during a call of the user's.
     if not re.fullmatch(rf"(?i){WRAPPER}|ddp", last_name(call.func) or "") or not call.args:
         return None
+    return Wrapping(noted, editor, call)
+
+
+def _in_place_of_ddp(context: RemedyContext) -> Proposal | None:
+    wrapping = users_wrapping(context)
+    if wrapping is None:
+        return None
+    noted, editor, call = wrapping
     names = {re.sub(r"\.(to|cuda)\(.*", "", editor.code.text_of(call.args[0].value))}
     move = move_of(context.script, names) if weights_fill_card(context.report) else ""
     edited, model = _sharded(context, editor, call, noted, move)
@@ -66,6 +84,8 @@ def _in_place_of_ddp(context: RemedyContext) -> Proposal | None:
     title = f"Sharding with fully_shard on {count} cards"
     if move:
         title += ", from the host's memory"
+    if move and _condition_of_wrapping(editor, editor.code.lines_of(call).start):
+        title += " (it then runs only as a job)"
     current = context.report.device_count or 1
     if count != current:
         title += (
@@ -102,8 +122,23 @@ def _sharded(
     # The optimizer has to get the shards.
     if optimizer_line is not None:
         [made] = code.statements_covering([optimizer_line])
+        condition = _condition_of_wrapping(editor, line, optimizer_line)
+        if condition:
+            lines = [f"if {condition}:", *(f"    {line}" for line in lines)]
         code = code.insert_before(made, lines)
     return editor.with_code(code), model
+
+
+def _condition_of_wrapping(editor: Editor, line: int, after_line: int = 0) -> str:
+    """Return what the tests around a line ask, as in `if ddp:`, of those that start after another line."""
+    tests: list[ast.expr] = []
+    for node in ast.walk(editor.scope_around(line)):
+        if isinstance(node, ast.If) and after_line < node.lineno <= line <= (node.end_lineno or 0):
+            is_in_body = line <= (node.body[-1].end_lineno or 0)
+            tests.append(node.test if is_in_body else ast.UnaryOp(ast.Not(), node.test))
+    if len(tests) > 1:
+        return ast.unparse(ast.BoolOp(ast.And(), tests))
+    return ast.unparse(tests[0]) if tests else ""
 
 
 def _optimizer_made_before(step: TrainingStep, editor: Editor, line: int) -> int | None:

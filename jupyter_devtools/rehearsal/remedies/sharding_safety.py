@@ -10,6 +10,7 @@ from jupyter_devtools.rehearsal.remedies.sharded_uses import SAVES_SHARDS, unsaf
 from jupyter_devtools.rehearsal.remedies.step import TrainingStep
 from jupyter_devtools.rehearsal.script import Script
 from jupyter_devtools.source.cells import UsersCode
+from jupyter_devtools.source.location import Source
 
 _RANKS_MAY_DIFFER = (
     "may come out differently on the ranks, and all have to call or save a sharded model together"
@@ -21,7 +22,7 @@ _SKIPS_WEIGHTS = "lets the ranks use different weights, and all have to gather e
 def why_not_safe(script: Script, outcome: RehearsalOutcome, unsharded: TrainingStep) -> str:
     """Say why a sharded script would not do what the original did, though it runs. Return "" if it would."""
     for finding in outcome.report.findings:
-        line = f"`{finding.source.text.strip()}`" if finding.source else "the code"
+        line = _quoted(script, finding.source)
         if finding.kind == "shard-read":
             return (
                 f"{line} would then get the number of one rank's shard. It needs .full_tensor(), on all ranks"
@@ -29,7 +30,7 @@ def why_not_safe(script: Script, outcome: RehearsalOutcome, unsharded: TrainingS
         if finding.kind == "collectives-differ":
             return f"the ranks do not all call or save the model equally often at {line}, as shards need"
         if finding.kind == "rank-not-rehearsed":
-            return "it could not be rehearsed for all the ranks that differ"
+            return f"its rehearsal {finding.message[finding.message.index('does not cover') : -1]}"
     if outcome.report.unseen:
         return f"its rehearsal did not see {outcome.report.unseen[0].what}"
     # A Trainer sets that by itself, just in case.
@@ -45,8 +46,17 @@ def why_not_safe(script: Script, outcome: RehearsalOutcome, unsharded: TrainingS
         return "something that is made before the sharding, such as a list, would keep the old, whole weights"
     reason = unsafe_use(script, outcome.step)
     if not reason and outcome.step.saves_shards_at is not None:
-        reason = f"`{outcome.step.saves_shards_at.text.strip()}` {SAVES_SHARDS}"
+        reason = f"{_quoted(script, outcome.step.saves_shards_at)} {SAVES_SHARDS}"
     return reason or _gathering_in_doubt(script, outcome)
+
+
+def _quoted(script: Script, place: Source | None) -> str:
+    """The edit has moved the lines, so the text has to come from the edited code."""
+    for source in script.code:
+        if place is not None and source.has_line(place.file, place.line):
+            line = source.text.split("\n")[place.line - source.first_line]
+            return f"`{line.strip()}`"
+    return f"`{place.text.strip()}`" if place else "the code"
 
 
 def _gathering_in_doubt(script: Script, outcome: RehearsalOutcome) -> str:

@@ -330,7 +330,11 @@ def _find_batches(variables: Mapping[str, Any], size: int) -> dict[str, bool]:
 
 
 def _settings_of_ddp(ddp: DistributedDataParallel) -> dict[str, object]:
-    return {"block_lists": lists_to_shard(ddp.module), "find_unused_parameters": ddp.find_unused_parameters}
+    return {
+        "block_lists": lists_to_shard(ddp.module),
+        "find_unused_parameters": ddp.find_unused_parameters,
+        "gradient_as_bucket_view": ddp.gradient_as_bucket_view,
+    }
 
 
 def _group_sizes(optimizer: torch.optim.Optimizer) -> tuple[int, ...]:

@@ -8,10 +8,9 @@ from textwrap import shorten
 from typing import NamedTuple, TypeAlias
 
 from jupyter_devtools.display.wording import some_of
-from jupyter_devtools.memory.roles import GRADIENT, OPTIMIZER_STATE, PARAMETER
 from jupyter_devtools.rehearsal.model import PredictedMemory
 from jupyter_devtools.rehearsal.plan import RehearsalOutcome, ShowStatus
-from jupyter_devtools.rehearsal.remedies.card_counts import fewest_cards
+from jupyter_devtools.rehearsal.remedies.card_counts import fewest_cards, state_bytes
 from jupyter_devtools.rehearsal.remedies.context import Proposal, RemedyContext
 from jupyter_devtools.rehearsal.remedies.editor import NoPlaceError
 from jupyter_devtools.rehearsal.remedies.registry import RULES, SHARDING, RemedyRule
@@ -28,6 +27,7 @@ _EFFORTS = (1, 2, 8)
 # A further or stronger edit is only worth its cost if it needs less than this share of what is needed without it.
 _WORTHWHILE_SHARE = 0.99
 _NOTABLY_SLOWER = 1.25
+_COSTS_TIME = 1.1
 _MAX_ERROR_CHARACTERS = 120
 _SHARED_LINE = re.compile(r"(?m);|^\s*(if|else)\b.*: *\w")
 _EXACT_RULES = tuple(rule for rule in RULES if not rule.changes_training)
@@ -53,9 +53,7 @@ class EditedRun(NamedTuple):
     @property
     def has_too_large_model(self) -> bool:
         """Whether the weights, their gradients and the optimizer's state leave no room for any step."""
-        by_role = self.report.bytes_by_role
-        fixed_bytes = by_role[PARAMETER] + by_role[GRADIENT] + by_role[OPTIMIZER_STATE]
-        return fixed_bytes + self.report.context_bytes > (self.report.capacity_bytes or 0)
+        return state_bytes(self.report) + self.report.context_bytes > (self.report.capacity_bytes or 0)
 
 
 class RemedyTrials:
@@ -120,7 +118,7 @@ class RemedyTrials:
         """Find the fastest remedy that fits, or few that do together, or else all that help."""
         fitting = [run for run in self.helpful_singles() if run.report.fits_safely]
         if fitting:
-            return min(fitting, key=lambda run: self.relative_time(run) or 1)
+            return self._sped_up(min(fitting, key=self._time))
         run = self.unedited
         for rule in _MODEL_RULES:
             if run.has_too_large_model:
@@ -162,6 +160,19 @@ class RemedyTrials:
                 return new / old
         return None
 
+    def _time(self, run: EditedRun) -> float:
+        return self.relative_time(run) or 1
+
+    def _sped_up(self, run: EditedRun) -> EditedRun:
+        """To a remedy that costs time, add one that is not enough alone but saves much, as mixed precision may."""
+        fastest = min(self.helpful_singles(), key=self._time)
+        if self._time(fastest) * _NOTABLY_SLOWER > 1 or self._time(run) < _COSTS_TIME:
+            return run
+        both = self.run_with((*fastest.rules, *run.rules))
+        if both is None or not both.report.fits_safely:
+            return run
+        return both if self._time(both) * _NOTABLY_SLOWER < self._time(run) else run
+
     def _extended(self, run: EditedRun, rules: Rules) -> EditedRun:
         """Add those that help until it fits. One that is useless at first may matter once the peak has moved."""
         has_grown = True
@@ -183,7 +194,7 @@ class RemedyTrials:
                 fewer = self.run_with(tuple(other for other in run.rules if other is not rule))
                 if fewer is None or not fewer.report.fits_safely:
                     continue
-                if (self.relative_time(fewer) or 1) < _NOTABLY_SLOWER * (self.relative_time(run) or 1):
+                if self._time(fewer) < _NOTABLY_SLOWER * self._time(run):
                     run = fewer
         return run
 

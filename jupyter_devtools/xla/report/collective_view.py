@@ -12,9 +12,11 @@ from jupyter_devtools.xla.report.traffic import counting_remark, traffic_bytes
 _TOP_ROWS = 4
 
 
-def top_collectives(collectives: Sequence[Collective], title: str = "Collectives") -> Iterator[Block]:
+def top_collectives(
+    collectives: Sequence[Collective], title: str = "Collectives", where: str = "each device"
+) -> Iterator[Block]:
     """Show the lines whose collectives move the most."""
-    summary = f": {format_bytes(traffic_bytes(collectives))} of results on each device"
+    summary = f": {format_bytes(traffic_bytes(collectives))} of results on {where}"
     if remark := counting_remark(collectives):
         summary += f", {remark}"
     yield Paragraph((Strong(title), summary))

@@ -15,6 +15,11 @@ torch.manual_seed(rank)
 blocks = [nn.Sequential(nn.Linear(8, width), nn.Tanh(), nn.Linear(width, 8)) for _ in range(8)]
 model = nn.Sequential(*blocks).to(device)
 """
+MAYBE_A_JOB = """import os
+is_job = "RANK" in os.environ
+if is_job:
+    dist.init_process_group(backend)
+rank = int(os.environ.get("RANK", 0))"""
 WRAP = "model = DDP(model)  # A comment that stays.\n"
 OPTIMIZER = "optimizer = torch.optim.Adam(model.parameters(), 0.01)\n"
 TRAIN = """
@@ -64,6 +69,29 @@ def test_it_trains_the_same_model(notebook, set_up):
     assert original.keys() == sharded.keys()
     for name, weight in original.items():
         assert sharded[name] == pytest.approx(weight, abs=1e-5)
+
+
+def test_code_that_wraps_only_in_a_job_still_runs_on_one_card(notebook):
+    start = MODEL.replace("dist.init_process_group(backend)\nrank = dist.get_rank()", MAYBE_A_JOB)
+    train = "model(torch.ones(4, 8).to(device)).sum().backward()\noptimizer.step()\n"
+    cell = f"{start}{OPTIMIZER}if is_job:\n    {WRAP}{train}"
+    trial = rehearsed(notebook, cell, "--on t4:2 --capacity 260MiB").best_trial
+    assert trial.kinds == ("sharding",)
+    assert notebook.rehearse(trial.code.partition("\n")[2], "--on t4").fits
+
+
+@pytest.mark.slow
+def test_gradients_in_the_buckets_train_the_same_model(notebook):
+    # Gradients that are made under `no_sync` lie outside the buckets anyway.
+    train = TRAIN.replace("with model.no_sync():", "if False:")
+    cell = MODEL + WRAP + OPTIMIZER.replace("0.01", "0.01, fused=True") + train
+    report = rehearsed(notebook, cell, "--on t4:2 --capacity 340MiB")
+    [trial] = [trial for trial in report.trials if trial.kinds == ("bucket-views",)]
+    edited = trial.code.partition("\n")[2]
+    original, changed = (
+        really_run(f"width, device, backend = 6, 'cpu', 'gloo'\n{code}{SAVED}") for code in (cell, edited)
+    )
+    assert changed == original
 
 
 def test_the_model_and_its_checkpoint_in_different_cells(notebook):
@@ -164,6 +192,17 @@ def test_a_count_is_estimated_where_there_is_no_edit(notebook):
     report = rehearsed(notebook, MODEL + OPTIMIZER + wrap + TRAIN, "--on t4:2 --capacity 200MiB")
     edited = rehearsed(notebook, MODEL + WRAP + OPTIMIZER + TRAIN, "--on t4:2 --capacity 200MiB").best_trial
     assert f"{edited.device_count} cards may do" in repr(report)
+
+
+@pytest.mark.slow
+def test_the_estimate_shards_the_optimizers_copies_too(notebook):
+    wrap = "def wrap(model):\n    model = DDP(model)\n    return model\nmodel = wrap(model)\n"
+    start = MODEL.replace("nn.Linear(8, width)", "nn.Linear(8, 8192), nn.Linear(8192, 8192)").replace(
+        "width", "8192"
+    )
+    start = start.replace("range(8)", "range(20)")
+    report = rehearsed(notebook, start + OPTIMIZER + wrap + TRAIN, "--on t4:2")
+    assert "2 cards may do" in repr(report)
 
 
 def test_weights_may_be_loaded_before_they_are_sharded(notebook):

@@ -40,6 +40,10 @@ class SiteTable:
 
     def _name_tensors(self, variable: str | None, modules: list[NamedModule]) -> None:
         for module, path in modules:
+            # FSDP1 keeps a block's weights in one tensor, which would else go by the name of the first view of it.
+            flat_weights = getattr(vars(module).get("_handle"), "__dict__", {}).get("flat_param")
+            if flat_weights is not None and issubclass(type(flat_weights), Tensor):
+                self._name_tensor(flat_weights, f"{path}._handle.flat_param", path)
             for name, member, role, step in module_members(type(module), vars(module)):
                 if member is not None and role in ("parameter", "buffer"):
                     self._name_tensor(member, path + (step or f".{name}"), path)
