@@ -13,7 +13,6 @@ from math import log
 
 from jupyter_devtools.display.finding import Finding
 from jupyter_devtools.display.units import format_bytes
-from jupyter_devtools.display.wording import some_of
 from jupyter_devtools.errors import DevtoolsError, InvalidArgumentError
 from jupyter_devtools.memory.report.model import Attempt
 from jupyter_devtools.memory.report.search import MAX_VALUE, require_effect, search
@@ -39,7 +38,6 @@ def largest_rehearsed(
     __tracebackhide__ = True
     outcomes: dict[int, RehearsalOutcome] = {}
     errors: dict[int, Exception] = {}
-    attempts: list[Attempt] = []
 
     def attempt(value: int) -> Attempt:
         __tracebackhide__ = True
@@ -53,14 +51,15 @@ def largest_rehearsed(
         if outcome is None:
             raise _TimeIsUpError
         outcomes[value] = outcome
+        if any("--time-limit" in part.what for part in outcome.report.unseen) and outcome.report.fits is None:
+            raise _TimeIsUpError
         _require_larger_data_set(outcomes, name)
-        attempts.append(Attempt(value, outcome.report.needed_bytes, not outcome.report.is_over_capacity))
-        return attempts[-1]
+        return Attempt(value, outcome.report.needed_bytes, not outcome.report.is_over_capacity)
 
     try:
         fit = search(attempt, partial(_guess, outcomes), name, start)
     except _TimeIsUpError:
-        return _unfinished(outcomes, name, attempts)
+        return _unfinished(outcomes, name)
     require_effect(fit, "Nothing that goes to the GPU is made from it.")
     report = outcomes[fit.value or min(outcomes)].report
     # The largest value that fits is always close to the limit, and that is no news.
@@ -83,14 +82,22 @@ class _TimeIsUpError(Exception):
     pass
 
 
-def _unfinished(outcomes: dict[int, RehearsalOutcome], name: str, attempts: list[Attempt]) -> PredictedMemory:
-    """Report the largest value that was seen to fit, or else the first that was tried."""
-    value = max(
-        (value for value, outcome in outcomes.items() if outcome.report.fits), default=attempts[0].value
-    )
-    tried = some_of([f"{attempt.value:,}" for attempt in attempts], len(attempts))
+def _unfinished(outcomes: dict[int, RehearsalOutcome], name: str) -> PredictedMemory:
+    """Report the largest value that was seen to fit, or else the smallest that was seen not to."""
+    fitting = [value for value, outcome in outcomes.items() if outcome.report.fits]
+    failing = [value for value, outcome in outcomes.items() if outcome.report.fits is False]
+    value = max(fitting) if fitting else min(failing or outcomes)
     report = outcomes[value].report
-    what = f"the largest {name} that fits, since --time-limit was reached after {tried}. This report is of {value:,}"
+    what = (
+        f"the largest {name} that fits, since --time-limit was reached. This report is of {name} = {value:,}"
+    )
+    if fitting and failing:
+        what += f", which fits, and {min(failing):,} does not"
+    elif fitting:
+        what += ", which fits"
+    elif failing:
+        message = f"The search did not find {what}. Raise that limit, or start from a smaller value."
+        return replace(report, findings=(Finding("fit-unfinished", message), *report.findings))
     return not_sure(report, [Unseen(None, what), *report.unseen], report.needed_bytes, None)
 
 

@@ -80,6 +80,13 @@ def test_the_time_limit_ends_with_what_was_seen(notebook, gibibytes, fits):
     assert (report.unseen[0].source.line, "--time-limit" in report.unseen[0].what) == (5, True)
 
 
+def test_a_search_that_runs_out_of_time_keeps_a_firm_verdict(notebook):
+    cell = "size = 20\nimport time\ntime.sleep(0 if size == 20 else 600)\nx = torch.empty(size * 2**28, device='cuda')"
+    report = notebook.rehearse(cell, "--on t4 --fit size --time-limit 3")
+    assert (report.fits, report.fit) == (False, None)
+    assert "did not find the largest size that fits" in repr(report)
+
+
 def test_the_command_exits_with_3_if_it_is_not_sure(tmp_path, capsys):
     from jupyter_devtools.notebook.memory.rehearse_command import run_rehearse_command
 

@@ -30,6 +30,7 @@ DOUBTFUL_KINDS = (
     "nothing-on-gpu",
     "fit-limited-by-error",
     "fit-limited-by-data",
+    "fit-unfinished",
     "one-card",
     "no-collective",
     "rank-not-rehearsed",

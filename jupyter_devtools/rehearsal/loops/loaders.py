@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager
 from functools import cached_property
 from itertools import cycle, islice
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from jupyter_devtools.rehearsal.loops.frameworks.loader_iterators import replace
 from jupyter_devtools.rehearsal.loops.item_sizes import (
     SizeTable,
     UnlikeItemsError,
+    sizes_of,
     varying,
 )
 from jupyter_devtools.rehearsal.loops.sample_sizes import SampleMeasurer, SampleSizes, has_padding
@@ -31,6 +32,9 @@ from jupyter_devtools.rehearsal.loops.sites import SiteKind, WatchSite
 
 # In a larger batch of samples that are all of one size, this many are loaded and then repeated.
 _MOST_LOADED = 128
+# The same for samples of so many bytes, such as photographs.
+_MOST_LARGE_LOADED = 16
+_LARGE_SAMPLE = 2**17
 # A sampler that gives its data set more often than this, and more samples than that, is taken to repeat itself.
 _MOST_PASSES = 8
 _MOST_LISTED = 2**16
@@ -38,8 +42,7 @@ _MOST_LISTED = 2**16
 _MOST_OF_SHARE = 0.75
 _SETTLED_BATCH = 2
 # Of so many samples, one is taken to show it if they are padded or have texts.
-_SHOW_PADDING = 8
-_SHOW_TEXT = 32
+_FIRST_SAMPLES = 12
 
 
 class LoadingListener(CursorListener, Protocol):
@@ -50,12 +53,21 @@ class LoadingListener(CursorListener, Protocol):
         """Tell whether shuffled samples are to meet in the way that takes the most."""
 
 
+class _FirstSamples(NamedTuple):
+    """What the first few samples of a loader show."""
+
+    are_padded: bool
+    have_text: bool
+    are_large: bool
+
+
 class LoaderWatch:
     """Gives each DataLoader's iterator a cursor in place of its sampler's iterator."""
 
     def __init__(self, reader: LoadingListener) -> None:
         self.reader = reader
         self._sites: weakref.WeakKeyDictionary[DataLoader[Any], WatchSite] = weakref.WeakKeyDictionary()
+        self._firsts: weakref.WeakKeyDictionary[DataLoader[Any], _FirstSamples] = weakref.WeakKeyDictionary()
         self.samples = SampleMeasurer(reader.loading)
 
     def watching(self) -> AbstractContextManager[None]:
@@ -81,10 +93,12 @@ class LoaderWatch:
             return fetch(index)
 
     def _fetch_few(self, loader: DataLoader[Any], fetch: Function, index: Any) -> object:
-        """`--fit` tries batches of thousands, whose loading would take most of its time."""
+        """Loading images, or the batches of thousands that `--fit` tries, would take most of a rehearsal's time."""
         __tracebackhide__ = True
-        is_large = loader.batch_sampler is not None and len(index) > _MOST_LOADED
-        if not is_large or not self._has_even_samples(loader, index):
+        is_large = loader.batch_sampler is not None and len(index) > _MOST_LARGE_LOADED
+        loads_in_bulk = hasattr(loader.dataset, "__getitems__") and not isinstance(loader.dataset, Subset)
+        count = self._count_to_load(loader, index) if is_large and not loads_in_bulk else None
+        if count is None or count >= len(index):
             return self._fetch(fetch, index)
         collate = loader.collate_fn
 
@@ -95,21 +109,32 @@ class LoaderWatch:
                 samples = (samples * (len(index) // len(samples) + 1))[: len(index)]
             return collate(samples)
 
-        if hasattr(loader.dataset, "__getitems__") and not isinstance(loader.dataset, Subset):
-            return self._fetch(fetch, index)
+        # Samples from all over the batch keep the shares of its labels.
+        few = [index[position * len(index) // count] for position in range(count)]
         with replaced(fetch.__self__, "collate_fn", collate_repeated):  # type: ignore[attr-defined]
-            return self._fetch(fetch, index[:_MOST_LOADED])
+            return self._fetch(fetch, few)
 
-    def _has_even_samples(self, loader: DataLoader[Any], index: Any) -> bool:
+    def _count_to_load(self, loader: DataLoader[Any], index: Any) -> int | None:
+        """Return how many samples can stand for a batch, or None if they differ in size."""
         if _stacks(loader) and type(loader.dataset) is not TensorDataset:
+            samples = self.first_samples(loader, index)
+            if samples.are_padded:
+                return None
+            if not samples.have_text:
+                return _MOST_LARGE_LOADED if samples.are_large else _MOST_LOADED
+        sizes = self.samples.sizes_of(loader.dataset) if len(index) > _MOST_LOADED else None
+        return _MOST_LOADED if sizes is not None and sizes.table is None else None
+
+    def first_samples(self, loader: DataLoader[Any], index: Any) -> _FirstSamples:
+        if loader not in self._firsts:
             with self.reader.loading():
-                samples = [loader.dataset[position] for position in index[:_SHOW_PADDING]]
-            if any(map(has_padding, samples)):
-                return False
-            if not _has_text(samples[0]):
-                return True
-        sizes = self.samples.sizes_of(loader.dataset)
-        return sizes is not None and sizes.table is None
+                samples = [loader.dataset[position] for position in index[:_FIRST_SAMPLES]]
+            self._firsts[loader] = _FirstSamples(
+                any(map(has_padding, samples)),
+                any(map(_has_text, samples)),
+                _is_large(samples[0]),
+            )
+        return self._firsts[loader]
 
 
 def _with_rows(batch: Any, count: int) -> Any:
@@ -133,10 +158,10 @@ class _BatchCursor(Cursor):
         super().__init__(watch.reader, site, [])
         self._watch = watch
         self._indices = indices
+        self._loader = loader
         self._dataset = loader.dataset
         self._stacks = _stacks(loader)
         self._shuffles = _shuffles(loader)
-        self._count_batches = loader.__len__
         self._repeats = False
         self._is_trimmed = False
 
@@ -187,8 +212,7 @@ class _BatchCursor(Cursor):
         """Whether all batches are as large as their number of samples. Texts are not stacked."""
         if not self._stacks or type(getattr(self._dataset, "dataset", self._dataset)) is TensorDataset:
             return False
-        with self._watch.reader.loading():
-            return not any(_has_text(self._dataset[index]) for index in self._items[0][:_SHOW_TEXT])
+        return not self._watch.first_samples(self._loader, self._items[0]).have_text
 
     @cached_property
     def length(self) -> int:
@@ -205,7 +229,7 @@ class _BatchCursor(Cursor):
 
     def _stated_length(self) -> int:
         try:
-            return self._count_batches()
+            return len(self._loader)
         except TypeError:  # The sampler has none.
             return ENDLESS
 
@@ -279,6 +303,13 @@ def _longest_in_each_respect(sizes: SizeTable) -> list[int]:
         if not longest or column[longest].max() < column.max():
             longest.append(int(column.argmax()))
     return longest
+
+
+def _is_large(sample: Any) -> bool:
+    try:
+        return max(sizes_of(sample, counts_numbers=False), default=0) >= _LARGE_SAMPLE
+    except UnlikeItemsError:
+        return False
 
 
 def _has_text(sample: Any) -> bool:

@@ -312,6 +312,21 @@ def test_a_list_whose_items_move_to_the_card_is_no_ring(notebook):
     assert (report.printed.strip(), report.end_bytes) == ("500", 500 * 4096)
 
 
+def test_few_images_are_loaded_for_a_batch_and_keep_the_shares_of_its_labels(notebook):
+    report = notebook.rehearse("""
+class Images(torch.utils.data.Dataset):
+    loaded = 0
+    def __len__(self):
+        return 128
+    def __getitem__(self, index):
+        Images.loaded += 1
+        return torch.ones(4, 128, 128), index // 32
+for x, y in torch.utils.data.DataLoader(Images(), 128):
+    x = x.cuda()
+print(Images.loaded < 32, y.bincount().tolist())""")
+    assert (report.printed.strip(), report.peak_bytes) == ("True [32, 32, 32, 32]", 32 * MIB)
+
+
 @pytest.mark.parametrize(
     "longest",
     ["part.max()", "part.max().item()", "max(part.tolist())", "(int(part.numpy().max()) + 7) // 8 * 8"],

@@ -60,19 +60,19 @@ LATE_PEAKS = {
     "trimmed by the mask of a data set's samples": "Texts.__getitem__ = lambda self, index: "
     "({'mask': (torch.arange(64) < (64 if index == 3500 else 2 + index % 9)).long()}, index % 2)\n"
     "for epoch in range(20):\n    for x, y in DataLoader(Texts(), 2, shuffle=True):\n"
-    "        train(torch.ones(x['mask'][:, : int(x['mask'].sum(1).max())].size(1) ** 3, 1))",
+    "        train(torch.ones(x['mask'][:, : int(x['mask'].sum(1).max())].size(1) * 2**12, 1))",
     "trimmed by a helper with a loop": "Texts.__getitem__ = lambda self, index: "
     "dict.fromkeys('abcde', (torch.arange(64) < (64 if index == 3500 else 2)).long())\n"
     "def trim(batch):\n    longest = int(batch['a'].sum(1).max())\n"
     "    for key in batch: batch[key] = batch[key][:, :longest].cuda()\n    return batch\n"
-    "for batch in DataLoader(Texts(), 2): train(torch.ones(trim(batch)['a'].size(1) ** 3, 1))",
+    "for batch in DataLoader(Texts(), 2): train(torch.ones(trim(batch)['a'].size(1) * 2**12, 1))",
     "trimmed to an argument": "Texts.__getitem__ = lambda self, index: "
     "(torch.arange(64) < (64 if index == 3500 else 2 + index % 7)).long()\n"
     "def trim(rows, end): return rows[:, :end]\n"
-    "for mask in DataLoader(Texts(), 2): train(torch.ones(trim(mask, int(mask.sum(1).max())).size(1) ** 3, 1))",
+    "for mask in DataLoader(Texts(), 2): train(torch.ones(trim(mask, int(mask.sum(1).max())).size(1) * 2**12, 1))",
     "trimmed in a large batch": "Texts.__getitem__ = lambda self, index: "
     "(torch.arange(64) < (64 if index == 3500 else 2)).long()\n"
-    "for mask in DataLoader(Texts(), 256): train(torch.ones(mask[:, : mask.sum(1).max()].size(1) ** 3, 1))",
+    "for mask in DataLoader(Texts(), 256): train(torch.ones(mask[:, : mask.sum(1).max()].size(1) * 2**12, 1))",
     "drawn from a list": "for step in range(10**5): train(torch.cat(random.sample(data, 4)))",
     "drawn one by one": "for step in range(10**5): train(torch.cat([random.choice(data) for _ in range(4)]))",
     "drawn by torch": "for step in range(10**5): train(torch.cat([data[i] for i in torch.randint(4000, (4,))]))",

@@ -291,3 +291,17 @@ def test_a_last_step_with_fewer_parts_counts(notebook):
     cell = "for parts in torch.arange(313).split(4):\n    for part in range(len(parts)):\n        train(x)\n"
     cell += "        if part == len(parts) - 1:\n            optimizer.step()"
     assert notebook.rehearse(SET_UP.format(depth=1) + cell).step_count == 79
+
+
+def test_a_remedy_that_costs_time_comes_with_one_that_saves_more(notebook):
+    cell = """
+blocks = [nn.Sequential(nn.Linear(1024, 4096), nn.GELU(), nn.Linear(4096, 1024)) for _ in range(12)]
+model = nn.Sequential(*blocks).cuda()
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for step in range(100):
+    loss = model(torch.randn(2**16, 1024, device="cuda")).var()
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()"""
+    best = notebook.rehearse(cell, "--on t4 --capacity 10GiB").best_trial
+    assert (best.kinds, best.relative_time < 0.5) == (("mixed-precision", "checkpointing"), True)
