@@ -93,6 +93,12 @@ def test_a_models_table_has_its_real_bytes_and_the_misses_first():
     assert tree["embed.weight"].tensor_cores.fits is False
 
 
+def test_a_float32_array_gets_the_size_for_autocast_too():
+    (finding,) = jdt.layout_of(np.empty((50257, 64), "float32"), on="h100").findings
+    assert "Pad it to 50,260" in finding.message
+    assert "Under autocast it takes at least 50,264" in finding.message
+
+
 def test_a_sharded_array_is_judged_by_its_shard():
     jax = pytest.importorskip("jax")
     mesh = jax.sharding.AbstractMesh((4,), ("x",))

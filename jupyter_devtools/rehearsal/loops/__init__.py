@@ -10,10 +10,11 @@ Before the code runs, `rewriting.py` makes its loops, tests and lookups call the
 While it runs, `running.py` keeps a `history.py` of each loop's iterations: the work that `progress.py` has counted, the
 numbers that its tests compared (`observations.py`), and how its variables changed (`state.py`). From those numbers
 `forecasts.py` tells how the tests will come out. `cursors.py` and `loaders.py` show where the loop is in its data, and
-`item_sizes.py` how large the items to come are. `outlook.py` puts that together, and `items_to_run.py` picks the items
-that matter. Where that is left to chance, `draws.py` and `scattered.py` bring in the largest. `jumps.py` then finds the
-next iteration that has to run, and `kept_memory.py` allocates what those before it would have left on the card.
-`loop_time.py` counts their time, and `landing.py` checks the jump. All loops share one `WatchedRun` (`watched_run.py`).
+`item_sizes.py` and `sample_sizes.py` how large the items to come are. `outlook.py` puts that together, and
+`items_to_run.py` picks the items that matter. Where that is left to chance, `draws.py` and `scattered.py` bring in the
+largest. `jumps.py` then finds the next iteration that has to run, and `skipping.py` goes there. `kept_memory.py`
+allocates what those before it would have left on the card, `loop_time.py` counts their time, and `landing.py` checks
+the jump. All loops share one `WatchedRun` (`watched_run.py`).
 
 An iteration that has to run, and cannot be the peak, calls only some of a deep model's blocks (`light_calls.py`).
 

@@ -263,6 +263,17 @@ def test_a_scaler_lets_a_sharded_optimizer_step(notebook):
     assert report.bytes_by_role["optimizer state"] == 2 * 16 * MIB
 
 
+def test_fsdp1_charges_a_flat_weight_to_its_whole_block(notebook):
+    report = notebook.rehearse(
+        f"{START}from torch.distributed.fsdp import FullyShardedDataParallel as FSDP\n"
+        "block = nn.Sequential(nn.Linear(1024, 1024), nn.Linear(1024, 1024)).cuda()\n"
+        "model = FSDP(block, use_orig_params=True)\ndel block\nmodel(torch.ones(8, 1024).cuda()).sum().backward()",
+        "--on t4:2",
+    )
+    shards = [buffer for buffer in report.buffers if buffer.role == "parameter" and buffer.is_there_after]
+    assert {buffer.module for buffer in shards if buffer.nbytes > MIB} == {"model"}
+
+
 def test_fsdp1_reads_its_sharded_checkpoint_back(notebook):
     report = notebook.rehearse(
         f"{START}import torch.distributed.checkpoint as dcp\n"
