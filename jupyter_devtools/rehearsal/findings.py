@@ -23,12 +23,12 @@ from jupyter_devtools.rehearsal.cuda.notes import (
 )
 from jupyter_devtools.rehearsal.loops.sites import WatchSite
 from jupyter_devtools.rehearsal.model import PredictedMemory, ShortenedLoop, Unseen
-from jupyter_devtools.rehearsal.script import Script
+from jupyter_devtools.rehearsal.script import LoopLimit, Script
 from jupyter_devtools.rehearsal.timing.findings import cost_of_scores
 from jupyter_devtools.rehearsal.timing.kernels import Work
 from jupyter_devtools.rehearsal.timing.model import CountedWork
 from jupyter_devtools.source.call_sites import users_line_of
-from jupyter_devtools.source.location import Source
+from jupyter_devtools.source.location import Source, source_at
 
 _ACTIONS = {
     "write": "writing",
@@ -120,6 +120,14 @@ def of_untimed_branches(sources: Iterable[Source]) -> Iterator[Finding]:
 
 def rest_of_run(stop: BaseException) -> Unseen:
     return Unseen(users_line_of(stop), "the rest of the run, since --time-limit was reached here")
+
+
+def of_loops_run_whole(limits: Iterable[LoopLimit]) -> Iterator[Finding]:
+    """Say why the time was not enough, if that is known."""
+    for file, line in sorted({limit[:2] for limit in limits}):
+        source = source_at(file, line)
+        message = f"The loop at {source} did not go on as was foreseen, so the rehearsal runs each of its iterations."
+        yield Finding("loop-runs-whole", message, level="note", source=source)
 
 
 def failed_on_host(source: Source | None, error: Exception) -> Finding:

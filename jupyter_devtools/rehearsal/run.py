@@ -95,6 +95,7 @@ def rehearse(
                     execution.run_cell(cell)
         except TimeIsUp as stop:
             execution.unseen.append(findings.rest_of_run(stop))
+            execution.failures += findings.of_loops_run_whole(script.loop_limits)
         except SystemExit as error:
             if error.code:
                 raise exit_error(error, printed.getvalue()) from None

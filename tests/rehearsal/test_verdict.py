@@ -112,6 +112,8 @@ STOPPING = {
     "    if waited > 2: break",
     "a plain float": "mean = float(str(loss))\n    if mean < best: best, waited = mean, 0\n    else: waited += 1\n"
     "    if waited > 2: break",
+    "a tensor on the host": "stored = torch.zeros(1)\n    stored[0] = loss\n    mean = stored.mean()\n"
+    "    if mean < best: best, waited = mean, 0\n    else: waited += 1\n    if waited > 2: break",
     "argmin": "losses.append(loss)\n    if epoch - np.argmin(losses) > 2: break",
 }
 

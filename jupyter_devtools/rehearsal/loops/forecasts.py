@@ -233,10 +233,13 @@ class Forecast:
 
 def _are_unrelated(site: WatchSite, seen: Sequence[tuple[int, Observation]], course: Course) -> bool:
     """Any two numbers lie on a line, such as the lengths of two data sets that a library's helper is given in turn."""
-    is_whole = type(seen[-1][1].first.value) is int
-    is_counter = float(course.slope).is_integer()
     is_far = len(seen) == 2 and seen[1][0] - seen[0][0] > 1
-    return is_far and is_whole and not is_counter and not is_users_file(site.file)
+    if not is_far or course.is_constant:
+        return False
+    if isinstance(course.value, float | np.floating):
+        # A share of the run starts at zero. A best loss does not.
+        return bool(abs(course.at(np.zeros(1, np.int64))[0]) > 2 * abs(course.slope))
+    return not float(course.slope).is_integer() and not is_users_file(site.file)
 
 
 def forecast_of(
@@ -252,7 +255,7 @@ def forecast_of(
     )
     if value is None or other is None or seen[-2:][0][1].first.modulus != last.first.modulus:
         return None
-    if _are_unrelated(site, seen, value):
+    if _are_unrelated(site, seen, value) or _are_unrelated(site, seen, other):
         return None
     strides = (0.0, 0.0)
     if last.second is not None:

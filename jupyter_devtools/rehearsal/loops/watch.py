@@ -254,10 +254,17 @@ class LoopWatch:
 
 
 def _is_metric(run: WatchedRun, site: WatchSite, value: Any, other: Any) -> bool:
+    value, other = map(_as_numpy_float, (value, other))
     if not isinstance(value, _NUMBERS) or not isinstance(other, _NUMBERS):
         return False
     # A metric may stand on either side.
     return run.uncertainty.may_be_assumed(site, other if isinstance(other, np.number) else value)
+
+
+def _as_numpy_float(value: Any) -> Any:
+    """Losses that are stored in a tensor on the host lose their mark, as they do in NumPy."""
+    is_float = isinstance(value, torch.Tensor) and value.numel() == 1 and value.is_floating_point()
+    return np.float64(value.item()) if is_float else value
 
 
 def _draw(run: WatchedRun, site: WatchSite, function: Any, *args: Any, **kwargs: Any) -> Any:

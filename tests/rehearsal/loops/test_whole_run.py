@@ -165,6 +165,9 @@ def test_a_late_peak_counts(notebook, kind):
 
 
 ORDINARY = {
+    "a best loss from a tensor of losses": f"best = 1e9\n{STEPS}    if step % 500: continue\n"
+    "    losses = torch.zeros(200)\n    for k in range(200): losses[k] = model(short.cuda()).mean().item()\n"
+    "    if losses.mean() < best: best = losses.mean()",
     "fixed shapes": STEPS,
     "validation after each epoch": "for epoch in range(1000):\n"
     "    for x in DataLoader(torch.ones(9000, 1), 32): train(x)\n"
