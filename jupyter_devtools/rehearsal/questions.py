@@ -103,6 +103,7 @@ class _Rehearser:
         self._from_twins = from_twins
         self._session = session
         self._deadline = worker.busy_seconds + seconds
+        self._seconds_for_lower_bound = seconds / 4
         self._budget = budget
         self._sent_objects: Mapping[str, Sequence[bytes]] = {}
         self._loop_limits: frozenset[LoopLimit] = frozenset()
@@ -232,6 +233,8 @@ class _Rehearser:
         causes: list[Unseen] = []
         if outcome.overestimates:
             self.show_status("with the values that need the least")
+            # Without any time, this rehearsal would take back what the first has seen.
+            self._deadline = max(self._deadline, worker.busy_seconds + self._seconds_for_lower_bound)
             try:
                 least = self.rehearse(replace(script, assumes_least=True)).report
                 least_bytes = least.needed_bytes

@@ -48,9 +48,9 @@ def _advice_on_growth(kept: Sequence[RecordedBuffer]) -> str:
         return f"It is kept in {some_of(holders)}. Keep only what you need of it."
     if total_bytes(buffer for buffer in kept if buffer.role == ACTIVATION) > half:
         return (
-            "A loss or an output that is summed or stored keeps its whole autograd graph. Keep loss.item() or "
-            "out.detach() in its place, or run the loop under torch.no_grad(). If it has no graph, move it to the "
-            "CPU, or clear the list that collects it. %memory names the holder."
+            "An output that is stored stays on the device, and a loss or an output with an autograd graph keeps all "
+            "of that too. Keep loss.item() or out.detach().cpu() in its place, or clear the list that collects it. "
+            "%memory names the holder."
         )
     return "%memory names the holder."
 

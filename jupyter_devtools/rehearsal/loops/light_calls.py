@@ -57,6 +57,8 @@ class _History:
 
     calls: list[_FullCall] = field(default_factory=list)
     is_suited: bool = True
+    # Whether a first block returns another type than it gets, as one in bfloat16 does under float16 autocast.
+    changes_type: bool = False
 
 
 @dataclass(eq=False)
@@ -74,6 +76,7 @@ class _Run:
     starts: list[int] = field(default_factory=list)
     end: int = 0
     is_chain: bool = True
+    changes_type: bool = False
     real_count: int = 1
     result: Any = None
 
@@ -131,6 +134,8 @@ class LightCalls:
         runs, history, call = self._look_at(model, args, kwargs)
         if not runs or not history.is_suited:
             return call_module(model, *args, **kwargs)
+        for run in runs:
+            run.real_count += history.changes_type
         larger = self._larger_call(history, call)
         self._is_light = larger is not None
         self.count += self._is_light
@@ -194,9 +199,11 @@ class LightCalls:
         finally:
             self._clock.copies = 1
         made = _first_tensor(result if type(result) in (tuple, list) else [result])
-        run.is_chain &= (
-            given is not None and made is not None and (given.shape, given.dtype) == (made.shape, made.dtype)
-        )
+        if given is None or made is None or given.shape != made.shape:
+            run.is_chain = False
+        elif given.dtype != made.dtype:
+            run.changes_type = True
+            run.is_chain &= position == 0
         run.end = len(self._progress.levels)
         run.result = result if self._is_light else None
         return result
@@ -210,6 +217,7 @@ class LightCalls:
         for run in runs:
             call.kept_bytes += sum(self._progress.survivors(range(run.starts[1], run.end)).values())
         history.calls.append(call)
+        history.changes_type |= any(run.changes_type for run in runs)
         history.is_suited = sum(map(len, call.inner)) >= _LEAST_ALLOCATIONS
 
     def _stand_in_for_skipped(self, runs: list[_Run], kept_bytes: int) -> None:

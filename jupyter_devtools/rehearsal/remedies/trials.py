@@ -232,7 +232,7 @@ class RemedyTrials:
         try:
             outcome = self._rehearse(proposal.script)
         except TimeoutError:
-            objection = "--time-limit was reached"
+            objection = "it needs a higher --time-limit"
         except Exception as error:  # The edit does not suit this code, so it is not offered.
             objection = rule.explain_error(proposal.script, start.outcome.step) or _what_was_raised(error)
         else:

@@ -28,6 +28,7 @@ from jupyter_devtools.rehearsal.cuda.frameworks.places import (
     place_named,
     place_of,
     set_tag,
+    tag_of,
 )
 from jupyter_devtools.rehearsal.cuda.notes import OtherCardUsed, ShardRead, ValueAssumed
 from jupyter_devtools.rehearsal.cuda.operators.kernels import MetaKernels
@@ -42,6 +43,9 @@ _parse_to = torch._C._nn._parse_to
 _MOVES = frozenset({Tensor.to, Tensor.cuda, _parse_to})
 _READ_VALUES = frozenset({Tensor.item, Tensor.tolist, Tensor.numpy, Tensor.__float__, Tensor.__format__})
 _FROM_DATA = (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor)
+# It copies each sample with an operator of its own.
+_pad_sequence = torch._C._nn.pad_sequence
+_MOST_PADDED = 2**22
 # These do not use a tensor's data, so they must not cause its adoption.
 _ONLY_READ = (Tensor.size, Tensor.dim, Tensor.numel, Tensor.stride, Tensor.is_floating_point, Tensor.__hash__)
 
@@ -103,6 +107,8 @@ class CudaCalls(TorchFunctionMode):
             # A tokenizer may fill its tensor in this way, a million times.
             with undispatched():
                 return func(*args)
+        if func is _pad_sequence and not kwargs and _are_small_and_on_host(args[0]):
+            return _made_on_host(partial(func, *args))
         if func in _MOVES:
             self._note_other_cards(*args[:2], kwargs.get("device"))
         elif "device" in kwargs:
@@ -234,7 +240,7 @@ class CudaCalls(TorchFunctionMode):
         else:
             if isinstance(data, list | tuple) and any(isinstance(item, Tensor) for item in data):
                 data = [self._value(item) if isinstance(item, Tensor) else item for item in data]
-            tensor = func(data, *args[1:], **options, device=HOST)
+            tensor = _made_on_host(partial(func, data, *args[1:], **options, device=HOST))
             if device is not None:
                 tensor = self._move(tensor, place_named(device))
         if kwargs.get("requires_grad"):
@@ -251,6 +257,24 @@ def tensor_type_name(kind: type | str) -> str:
 
 def _stores_number_on_host(tensor: Tensor, key: object, value: object) -> bool:
     return type(key) is int and type(value) in (int, float) and type(tensor) is Tensor and tensor.is_cpu
+
+
+def _are_small_and_on_host(tensors: Any) -> bool:
+    with undispatched():
+        if type(tensors) not in (list, tuple) or not all(type(tensor) is Tensor for tensor in tensors):
+            return False
+        are_plain = all(tensor.is_cpu and not tensor.requires_grad for tensor in tensors)
+        return are_plain and len(tensors) * max(map(Tensor.numel, tensors), default=0) <= _MOST_PADDED
+
+
+def _made_on_host(make: Callable[[], Tensor]) -> Tensor:
+    """Make a sample or a batch out of the card's sight, which is many times as fast."""
+    with undispatched():
+        tensor = make()
+        # The tag tells it from the tensors of earlier cells.
+        if tag_of(tensor) is None:
+            set_tag(tensor, Tag(HOST))
+    return tensor
 
 
 def _item(tensor: Tensor) -> object:
