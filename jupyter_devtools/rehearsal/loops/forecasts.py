@@ -231,15 +231,19 @@ class Forecast:
         return np.asarray(self.site.compare(values, others), np.int64)
 
 
-def _are_unrelated(site: WatchSite, seen: Sequence[tuple[int, Observation]], course: Course) -> bool:
+def _is_line_by_chance(site: WatchSite, seen: Sequence[tuple[int, Observation]], *courses: Course) -> bool:
     """Any two numbers lie on a line, such as the lengths of two data sets that a library's helper is given in turn."""
-    is_far = len(seen) == 2 and seen[1][0] - seen[0][0] > 1
-    if not is_far or course.is_constant:
+    if len(seen) != 2 or seen[1][0] - seen[0][0] == 1:
         return False
-    if isinstance(course.value, float | np.floating):
+    moving = [course for course in courses if not course.is_constant]
+    if any(isinstance(course.value, float | np.floating) for course in moving):
         # A share of the run starts at zero. A best loss does not.
-        return bool(abs(course.at(np.zeros(1, np.int64))[0]) > 2 * abs(course.slope))
-    return not float(course.slope).is_integer() and not is_users_file(site.file)
+        start = np.zeros(1, np.int64)
+        return any(abs(course.at(start)[0]) > 2 * abs(course.slope) for course in moving)
+    # A step that a library has noted for later may be from before a jump, and then seems to overtake the count.
+    slopes = {float(course.slope) for course in moving}
+    are_counters = len(slopes) <= 1 and all(slope.is_integer() for slope in slopes)
+    return not are_counters and not is_users_file(site.file)
 
 
 def forecast_of(
@@ -255,7 +259,7 @@ def forecast_of(
     )
     if value is None or other is None or seen[-2:][0][1].first.modulus != last.first.modulus:
         return None
-    if _are_unrelated(site, seen, value) or _are_unrelated(site, seen, other):
+    if _is_line_by_chance(site, seen, value, other):
         return None
     strides = (0.0, 0.0)
     if last.second is not None:

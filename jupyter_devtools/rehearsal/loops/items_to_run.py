@@ -50,13 +50,13 @@ def _distances_to_largest(
     done_before = source.sizes_at(np.array(whole, np.int64) - 1)
 
     wanted = []
-    if growth_ends is None:
+    all_sizes = source.sizes_at(np.arange(min(lap, _MAX_ITEMS_AHEAD // source.count)))
+    # The last few of many sizes are no more special than the others.
+    if growth_ends is None and _firsts_of_few_sizes(all_sizes):
         for position in _firsts_of_few_sizes(coming):
             if not (done == coming[position]).all(axis=1).any():
                 wanted.append(position)
-    wanted += _typical_if_missing(
-        source.sizes_at(np.arange(min(lap, _MAX_ITEMS_AHEAD // source.count))), coming, done
-    )
+    wanted += _typical_if_missing(all_sizes, coming, done)
     pairs = np.vstack([np.full_like(coming[:1], -np.inf), coming[:-1] + coming[1:]])
     for measures, measures_done in ((coming, done), (pairs, done + done_before)):
         for column, column_done in zip(measures.T, measures_done.T, strict=True):

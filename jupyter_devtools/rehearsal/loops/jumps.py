@@ -20,7 +20,7 @@ from jupyter_devtools.rehearsal.loops.items_to_run import next_with_largest_item
 from jupyter_devtools.rehearsal.loops.outlook import Outlook
 from jupyter_devtools.rehearsal.loops.progress import RunProgress, WorkDone
 from jupyter_devtools.rehearsal.loops.sites import WatchSite
-from jupyter_devtools.rehearsal.loops.state import Key, Snapshot
+from jupyter_devtools.rehearsal.loops.state import LENGTH, Key, Snapshot
 
 # No more iterations than this are looked at one by one.
 _LONGEST_WINDOW = 2**19
@@ -139,6 +139,10 @@ class JumpPlanner:
         self._varying = [forecast for forecast in outlook.forecasts.values() if not forecast.is_constant]
         self._chance_tests = [site for site in outlook.irregular if site.sides]
         self._shrunk = axes_that_shrank(history)
+        if outlook.schedules:
+            # An event may empty a list, as logging does with the metrics since its last time.
+            changes = [change for iteration in history for change in (iteration.changes or {}).items()]
+            self._shrunk |= {key for key, change in changes if key[0] == LENGTH and change < 0}
         self._settled = self._since_last_change()
         self.known: list[tuple[Signature, Effect]] = []
 

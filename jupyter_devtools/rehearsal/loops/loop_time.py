@@ -67,6 +67,10 @@ class LoopTime:
             if _measured_source(outlook) is not None and effect.example.staged is None:
                 self._uneven.append(_SkippedUneven(effect, count, _mean_sizes(outlook, jump.length)))
                 continue
+            if outlook.schedules and effect.example.staged is None:
+                for iteration, share in _nearest_in_events(outlook, history, jump.length):
+                    self._clock.repeat(iteration.launches, count * share)
+                continue
             typical = typical_iterations(effect, outlook, history)
             for iteration in typical:
                 self._clock.repeat(iteration.launches, count * (1 - share_like_next) / len(typical))
@@ -154,16 +158,32 @@ def _mean_sizes(outlook: Outlook, jump_length: int) -> Numbers:
     return means
 
 
+def _nearest_in_events(
+    outlook: Outlook, history: Sequence[Iteration], jump_length: int
+) -> list[tuple[Iteration, float]]:
+    """Mix the epochs that have run so that they have as many evaluations as the skipped ones."""
+    distances = np.linspace(0, jump_length - 1, min(jump_length, _MOST_SIZES)).astype(np.int64)
+    indices = np.array([iteration.index for iteration in history], np.int64)
+    counts = np.stack([schedule.totals(indices) for schedule in outlook.schedules], axis=1)
+    calls = np.array([iteration.work.model_calls for iteration in history], np.float64)
+    column = int(np.abs(_correlations(counts.astype(np.float64), calls)).argmax())
+    wanted = outlook.schedules[column].totals(outlook.next_index + distances).mean()
+    return _shares_around(dict(zip(history, counts[:, column], strict=True)), wanted)
+
+
 def _nearest_in_size(sizes: Mapping[Iteration, Numbers], wanted: Numbers) -> list[tuple[Iteration, float]]:
-    """Take the time to be linear in the size, between the nearest iterations on either side. Each gets its share."""
     column = _telling_column(sizes, wanted)
-    size_of = {iteration: row[column] for iteration, row in sizes.items()}
+    return _shares_around({iteration: row[column] for iteration, row in sizes.items()}, wanted[column])
+
+
+def _shares_around(size_of: Mapping[Iteration, float], wanted: float) -> list[tuple[Iteration, float]]:
+    """Take the time to be linear in the size, between the nearest iterations on either side. Each gets its share."""
     ordered = sorted(size_of, key=size_of.__getitem__)
-    below = [iteration for iteration in ordered if size_of[iteration] <= wanted[column]]
+    below = [iteration for iteration in ordered if size_of[iteration] <= wanted]
     above = ordered[len(below) :]
     if not below or not above:
         return [(below[-1] if below else above[0], 1)]
-    share = (wanted[column] - size_of[below[-1]]) / (size_of[above[0]] - size_of[below[-1]])
+    share = (wanted - size_of[below[-1]]) / (size_of[above[0]] - size_of[below[-1]])
     return [(below[-1], 1 - share), (above[0], share)]
 
 
@@ -171,12 +191,18 @@ def _telling_column(sizes: Mapping[Iteration, Numbers], means: Numbers) -> int:
     """Choose the measure that the iterations' memory follows. Another may be a label, which says nothing."""
     table = np.array(list(sizes.values()))
     rises = np.array([iteration.rise for iteration in sizes], np.float64)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        covariances = (rises - rises.mean()) @ (table - table.mean(axis=0)) / len(rises)
-        correlations = np.nan_to_num(covariances / (rises.std() * table.std(axis=0)))
+    correlations = _correlations(table, rises)
     is_telling = correlations >= correlations.max() - _EQUAL_CORRELATION
     # Of those that do equally well, the largest is that of the whole padded batch.
     return int(np.where(is_telling, means, -np.inf).argmax())
+
+
+def _correlations(table: Numbers, values: Numbers) -> Numbers:
+    """Return that of each column with the values, or 0 where either is constant."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        covariances = (values - values.mean()) @ (table - table.mean(axis=0)) / len(values)
+        correlations: Numbers = np.nan_to_num(covariances / (values.std() * table.std(axis=0)))
+    return correlations
 
 
 def natural_iterations(history: Sequence[Iteration]) -> list[Iteration]:

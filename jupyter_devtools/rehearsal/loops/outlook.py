@@ -26,6 +26,7 @@ from jupyter_devtools.rehearsal.loops.item_sizes import SizeTable, UnlikeItemsEr
 from jupyter_devtools.rehearsal.loops.lookups import LongCollection, Unskippable
 from jupyter_devtools.rehearsal.loops.observations import Observation, Observations
 from jupyter_devtools.rehearsal.loops.sites import SiteKind, WatchSite
+from jupyter_devtools.source.location import is_users_file
 
 # An iteration that makes more cuts than a batch has fields, or more calls of models, has a loop over batches in it.
 _MOST_CUTS = 16
@@ -105,6 +106,8 @@ class Outlook:
     Attributes:
         remaining: How many iterations are to come at most, or `ENDLESS`.
         irregular: The tests that have no forecast.
+        schedules: A trainer's tests for "every so many steps" in an inner loop, which have come out both ways.
+            Epochs differ only in how often those events come, so they are alike as uneven batches are.
 
     Raises:
         UnlikeItemsError: If the loop works on items that no other can stand for.
@@ -118,6 +121,7 @@ class Outlook:
         self.remaining = ENDLESS
         self.forecasts: dict[WatchSite, Forecast] = {}
         self.irregular: list[WatchSite] = []
+        self.schedules: list[Forecast] = []
         self.sources: list[ItemSource] = []
         self.scattered: list[ScatteredSource] = []
         self.streams: list[tuple[StreamCursor, int]] = []
@@ -157,7 +161,7 @@ class Outlook:
 
     @property
     def has_uneven_items(self) -> bool:
-        is_uneven = any(source.sizes is not None for source in self.sources)
+        is_uneven = bool(self.schedules) or any(source.sizes is not None for source in self.sources)
         return is_uneven or any(stream.has_varied for stream, _ in self.streams)
 
     @property
@@ -173,13 +177,20 @@ class Outlook:
 
     def _read_test(self, site: WatchSite, seen: Sequence[tuple[int, Observation]]) -> None:
         forecast = forecast_of(site, seen, self._earlier.get(site))
-        if forecast is not None and not (forecast.is_constant and site.reads_learning_rate):
+        if forecast is not None and _is_known_schedule(forecast, seen) and self._keeps_nothing():
+            self.schedules.append(forecast)
+        elif forecast is not None and not (forecast.is_constant and site.reads_learning_rate):
             self.forecasts[site] = forecast
         elif site.kind is SiteKind.LOOKUP and seen[-1][1].source:
             # Any of a few unlike things may come next.
             raise UnlikeItemsError
         else:
             self.irregular.append(site)
+
+    def _keeps_nothing(self) -> bool:
+        """What an event leaves on the card has to be counted for each time that it comes."""
+        first = self._history[0]
+        return first.index == 0 and all(later.end_count <= first.end_count for later in self._history)
 
     def _read_crop(self, site: WatchSite, seen: Sequence[tuple[int, Observation]]) -> None:
         """Only a length that has grown evenly comes to its bound at a known time. Any other follows the items."""
@@ -304,6 +315,17 @@ class Outlook:
                 if observation.count == forecast.count and observation.total != total:
                     disagreeing.add(iteration)
         return [iteration for iteration in iterations if iteration not in disagreeing]
+
+
+def _is_known_schedule(forecast: Forecast, seen: Sequence[tuple[int, Observation]]) -> bool:
+    if (
+        is_users_file(forecast.site.file)
+        or forecast.count == 1
+        or forecast.site.kind is not SiteKind.COMPARISON
+    ):
+        return False
+    shifts = bool(forecast.modulus) and forecast.period != 1
+    return shifts and any(0 < observed.total < observed.count for _, observed in seen)
 
 
 def _trims_by_data(iteration: Iteration) -> bool:

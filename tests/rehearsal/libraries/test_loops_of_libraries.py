@@ -84,6 +84,31 @@ def test_a_trainer_with_one_evaluation_in_each_epoch(notebook):
     assert max(loop.iterations_run for loop in report.loops) < 60
 
 
+def test_epochs_are_skipped_though_evaluations_fall_on_other_steps_in_each(notebook):
+    cell = CELLS["Trainer"].format(steps=26).replace("eval_steps=50", "eval_steps=37")
+    cell = cell.replace("num_train_epochs=2", "max_steps=400, save_steps=100")
+    short = notebook.rehearse(cell)
+    whole = notebook.rehearse(f"{EVERY_ITERATION}\n{cell}")
+    assert short.peak_bytes == pytest.approx(whole.peak_bytes, rel=0.002)
+    assert short.total_seconds == pytest.approx(whole.total_seconds, rel=0.05)
+    assert short.step_count == 400
+    [epochs] = [loop for loop in short.loops if loop.iterations == 16]
+    assert epochs.iterations_run < 10
+
+
+def test_what_a_callback_keeps_counts_for_each_evaluation(notebook):
+    keep = """
+kept = []
+class Keep(transformers.TrainerCallback):
+    def on_evaluate(self, *arguments, **keywords):
+        kept.append(torch.ones(2**24, device="cuda"))
+transformers.Trainer("""
+    cell = CELLS["Trainer"].format(steps=26).replace("eval_steps=50", "eval_steps=17")
+    cell = cell.replace("num_train_epochs=2", "max_steps=400").replace("\ntransformers.Trainer(", keep)
+    report = notebook.rehearse(cell.replace("compute_metrics=None", "callbacks=[Keep]") + "print(len(kept))")
+    assert report.end_bytes // 2**26 == int(report.printed.split()[-1]) >= 400 // 17
+
+
 @pytest.mark.parametrize(("max_steps", "step_count"), [(5000, 3780), (2000, 2000)])
 def test_lightning_ends_at_the_first_of_its_limits(notebook, max_steps, step_count):
     cell = LIGHTNING.format(steps=21).replace("max_epochs=8", f"max_epochs=180, max_steps={max_steps}")
