@@ -281,6 +281,8 @@ class StepRecorder:
         variables = []
         for frame in frames:
             names = [name for name, held in _variables(frame).items() if held is value]
+            # A function's code uses its own name for it, and not that of the global variable that it was given.
+            names.sort(key=lambda name: name not in frame.f_code.co_varnames)
             if names:
                 variables.append(FrameVariable(names[0], place_of(frame)))
         return tuple(variables)

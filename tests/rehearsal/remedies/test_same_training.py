@@ -204,6 +204,15 @@ def test_mixed_precision_only_rounds(notebook, card, kind):
     assert_trains_the_same(notebook, cell, trial, tolerance=0.02)
 
 
+def test_the_scaler_steps_an_optimizer_that_a_function_has_under_another_name(notebook):
+    step = loop_with(SEPARABLE["a running total"]).replace("optimizer.", "stepped.")
+    body = "\n".join(f"    {line}" for line in step.split("\n"))
+    cell = f"def train(stepped):\n    global total\n{body}\ntrain(optimizer)"
+    trial = trial_of(rehearsed(notebook, cell, "t4"), "mixed-precision")
+    assert "scaler.step(stepped)" in trial.code
+    assert_trains_the_same(notebook, cell, trial, tolerance=0.02)
+
+
 def test_float16_is_not_offered_without_its_scaler(notebook):
     report = rehearsed(notebook, "x, y = next(iter(loader))\nmodel(x.to(device)).mean().backward()", "t4")
     assert "mixed precision (float16 needs a GradScaler" in repr(report)
