@@ -105,6 +105,7 @@ class _Rehearser:
         self._deadline = worker.busy_seconds + seconds
         self._seconds_for_lower_bound = seconds / 4
         self._budget = budget
+        self._has_other_ranks = False
         self._sent_objects: Mapping[str, Sequence[bytes]] = {}
         self._loop_limits: frozenset[LoopLimit] = frozenset()
 
@@ -165,8 +166,9 @@ class _Rehearser:
         return script, self.with_other_ranks(script, outcome)
 
     def with_other_ranks(self, script: Script, first: RehearsalOutcome) -> RehearsalOutcome:
-        """Return the outcome of the rank that needs most. All further rehearsals are of that rank."""
+        """Return the outcome of the rank that needs most. Further rehearsals start with that rank."""
         __tracebackhide__ = True
+        self._has_other_ranks = bool(first.other_ranks)
         outcome = self._neediest(script, first)
         if self._budget.rank is not None:
             self._budget = replace(
@@ -174,8 +176,22 @@ class _Rehearser:
             )
         return outcome
 
-    def _neediest(self, script: Script, first: RehearsalOutcome) -> RehearsalOutcome:
+    def _rehearse_job(self, changed: Script) -> RehearsalOutcome:
+        """With another value or a remedy, another rank may need most. That only matters once the first fits."""
+        __tracebackhide__ = True
+        outcome = self.rehearse(changed)
+        rank = self._budget.rank
+        if rank is None or not self._has_other_ranks or not outcome.report.fits:
+            return outcome
+        first = self.rehearse(changed, rank._replace(number=0)) if rank.number else outcome
+        return self._neediest(changed, first, outcome)
+
+    def _neediest(
+        self, script: Script, first: RehearsalOutcome, known: RehearsalOutcome | None = None
+    ) -> RehearsalOutcome:
         def rehearse_rank(number: int) -> RehearsalOutcome:
+            if known is not None and known.report.rank == number:
+                return known
             if self._seconds_left <= 0:
                 raise TimeoutError
             self.show_status(f"rank {number}")
@@ -199,7 +215,7 @@ class _Rehearser:
             if self._seconds_left <= 0:
                 return None
             self.show_status(f"{fitted.name} = {value:,}")
-            return self.rehearse(replace(script, fitted=replace(fitted, value=value)))
+            return self._rehearse_job(replace(script, fitted=replace(fitted, value=value)))
 
         return fitting.largest_rehearsed(rehearse_value, fitted.name, fitted.value)
 
@@ -215,7 +231,7 @@ class _Rehearser:
             if self._seconds_left <= 0:
                 raise TimeoutError
             if edited.world_size is None:
-                return self.rehearse(edited)
+                return self._rehearse_job(edited)
             return self._neediest(edited, self.rehearse(edited, Rank(0, edited.world_size)))
 
         script = replace(script, entry_file=outcome.entry_file)

@@ -34,6 +34,7 @@ _URGENT_KINDS = ("out-of-memory", "borderline", "weights-too-large", *DOUBTFUL_K
 _KINDS_ABOUT_REMEDIES = (
     "attention-by-hand",
     "remedies-left-out",
+    "sharding-estimate",
     "batch-that-fits",
     "graph-kept",
     "sharding-fits",

@@ -65,12 +65,12 @@ def with_remedies(
         findings.append(_finding(remedies[-1], before, run.report))
     if best is None or not best.report.fits_safely:
         findings += _what_else_would_help(search)
+    findings += _graph_holders(outcome.step, trials.values())
+    findings += _remedies_left_out(search, list(runs.values()))
     if sharded is not None and sharded.withheld_for:
         findings.append(_sharding_in_words(sharded))
     elif sharded is None and SHARDING.kind in search.objections:
         findings += _sharding_estimate(before)
-    findings += _graph_holders(outcome.step, trials.values())
-    findings += _remedies_left_out(search, list(runs.values()))
     if not any("fused-attention" in trial.kinds for trial in trials.values()):
         findings += _attention_by_hand(before)
     return replace(

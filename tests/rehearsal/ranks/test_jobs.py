@@ -263,6 +263,17 @@ def test_a_scaler_lets_a_sharded_optimizer_step(notebook):
     assert report.bytes_by_role["optimizer state"] == 2 * 16 * MIB
 
 
+@pytest.mark.slow
+def test_the_largest_batch_fits_on_a_rank_that_needs_most_only_then(notebook):
+    cell = f"""{START}batch = 1
+torch.empty(2**28, device="cuda")
+rows = torch.empty(batch, 2**24, device="cuda")
+if torch.distributed.get_rank() == 3:
+    gathered = rows.repeat(4, 1)"""
+    report = notebook.rehearse(cell, "--on t4:4 --capacity 5GiB --fit batch")
+    assert (report.fit.value, report.rank) == (16, 3)
+
+
 def test_fsdp1_charges_a_flat_weight_to_its_whole_block(notebook):
     report = notebook.rehearse(
         f"{START}from torch.distributed.fsdp import FullyShardedDataParallel as FSDP\n"
