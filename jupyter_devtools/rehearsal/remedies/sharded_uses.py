@@ -37,7 +37,7 @@ def unsafe_use(script: Script, step: TrainingStep) -> str:
     models = {"model", *(name for name, _ in step.model.variables)}
     definitions = [node for node in _walk(statements) if isinstance(node, ast.FunctionDef | ast.ClassDef)]
     known = {definition.name for definition in definitions}
-    # A function of the user's says nothing about a library's of the same name, such as `wandb.watch`.
+    # A function of the user's says nothing about a library's of the same name.
     modules = _imported_modules(statements)
     for source, tree in trees:
         for node in ast.walk(tree):
