@@ -15,7 +15,8 @@ def ranks_summary(report: PredictedMemory) -> Iterator[Block]:
     text = f"The figures are those of rank {report.rank} of {report.device_count:,}"
     others = [str(rank) for rank in report.needs_by_rank if rank != report.rank]
     if others:
-        text += f", which needs no less than rank {some_of(others, len(others))}"
+        ranks = "ranks" if len(others) > 1 else "rank"
+        text += f", which needs no less than {ranks} {some_of(others, len(others))}"
     if report.collectives:
         text += f". The time takes the cards to be joined by {_links(report)}"
     yield Paragraph(Muted(f"{text}."))

@@ -46,12 +46,16 @@ def fewest_cards(report: PredictedMemory, run_on: _RunOn) -> "EditedRun | None":
     return last
 
 
-def estimated_count(report: PredictedMemory) -> int | None:
-    """Return the fewest cards that have room for their shards beside the rest of the need, without a rehearsal."""
+def estimated_count(report: PredictedMemory, shared_batch: int = 1) -> int | None:
+    """Return the fewest cards that have room for their shards beside the rest of the need, without a rehearsal.
+
+    `shared_batch` is the size of a batch that the cards share out among them.
+    """
     in_step_bytes, in_passes_bytes = _most_beside_state(report)
     for count in _COUNTS:
         # What the optimizer's step makes has the size of the shards.
-        rest_bytes = report.context_bytes + max(in_step_bytes / count, in_passes_bytes)
+        parts = min(count / (report.device_count or 1), shared_batch)
+        rest_bytes = report.context_bytes + max(in_step_bytes / count, in_passes_bytes / parts)
         has_room = rest_bytes + state_bytes(report) / count < _ESTIMATED_SHARE * (report.capacity_bytes or 0)
         if count >= (report.device_count or 1) and has_room:
             return count

@@ -13,6 +13,7 @@ from jupyter_devtools.frameworks.patching import Function
 from jupyter_devtools.memory.report.model import Buffer, Remedy
 from jupyter_devtools.memory.report.trials import trial_finding
 from jupyter_devtools.memory.roles import ACTIVATION, OPTIMIZER_STATE, PARAMETER
+from jupyter_devtools.rehearsal import libraries
 from jupyter_devtools.rehearsal.loops.recompiling import redefined
 from jupyter_devtools.rehearsal.model import CodeEdit, PredictedMemory, Trial
 from jupyter_devtools.rehearsal.plan import RehearsalOutcome, ShowStatus
@@ -70,7 +71,7 @@ def with_remedies(
     if sharded is not None and sharded.withheld_for:
         findings.append(_sharding_in_words(sharded))
     elif sharded is None and SHARDING.kind in search.objections:
-        findings += _sharding_estimate(before)
+        findings += _sharding_estimate(before, outcome.step)
     if not any("fused-attention" in trial.kinds for trial in trials.values()):
         findings += _attention_by_hand(before)
     return replace(
@@ -96,13 +97,17 @@ def _sharding_in_words(run: EditedRun) -> Finding:
     return Finding("sharding-fits", message, level="note")
 
 
-def _sharding_estimate(report: PredictedMemory) -> Iterator[Finding]:
+def _sharding_estimate(report: PredictedMemory, step: TrainingStep) -> Iterator[Finding]:
+    how = "fully_shard on each block, and the same batch on each card"
     count = estimated_count(report)
+    if libraries.runs_training(step.running_modules):
+        how = "the trainer's setting for FSDP, and the batch shared out among the cards"
+        count = estimated_count(report, step.batch_size or 1)
     # Before an optimizer's first step, its state is missing from the sizes.
     if count is not None and report.bytes_by_role[OPTIMIZER_STATE]:
         message = (
-            f"With fully_shard on each block, {count} cards may do. That is estimated from the sizes of the weights "
-            "and their state, and can be off by a step, so compare counts once you have written it."
+            f"With {how}, {count} cards may do. That is only estimated from the sizes at the peak, "
+            "so compare counts once you have written it."
         )
         yield Finding("sharding-estimate", message, level="note")
 

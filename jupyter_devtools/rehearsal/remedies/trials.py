@@ -29,6 +29,7 @@ _WORTHWHILE_SHARE = 0.99
 _NOTABLY_SLOWER = 1.25
 _COSTS_TIME = 1.1
 _MAX_ERROR_CHARACTERS = 120
+_OUT_OF_TIME = "it needs a higher --time-limit"
 _SHARED_LINE = re.compile(r"(?m);|^\s*(if|else)\b.*: *\w")
 _EXACT_RULES = tuple(rule for rule in RULES if not rule.changes_training)
 _MODEL_RULES = tuple(
@@ -232,7 +233,7 @@ class RemedyTrials:
         try:
             outcome = self._rehearse(proposal.script)
         except TimeoutError:
-            objection = "it needs a higher --time-limit"
+            objection = _OUT_OF_TIME
         except Exception as error:  # The edit does not suit this code, so it is not offered.
             objection = rule.explain_error(proposal.script, start.outcome.step) or _what_was_raised(error)
         else:
@@ -256,6 +257,8 @@ class RemedyTrials:
     def _checked_title(self, rule: RemedyRule, proposal: Proposal, outcome: RehearsalOutcome) -> str:
         """Return the title, with all in which the edited code differs."""
         if len(outcome.report.unseen) > len(self.unedited.report.unseen):
+            if "--time-limit" in outcome.report.unseen[0].what:
+                raise NotSeparableError(_OUT_OF_TIME)
             raise NotSeparableError(f"its rehearsal did not see {outcome.report.unseen[0].what}")
         differences = [*filter(None, [rule.difference]), *proposal.check(outcome.step)]
         return f"{proposal.title} ({'; '.join(differences)})" if differences else proposal.title
