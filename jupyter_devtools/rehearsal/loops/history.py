@@ -26,6 +26,7 @@ class Iteration:
         gain: By how many its end did.
         end_bytes: What was on the card at its end.
         end_count: In how many allocations.
+        gained_count: How many more those were than at its start.
         numbers: Those of its allocations.
         launches: Its stretch of the clock's log.
         changes: By how much each number, length and axis of the loop's state changed. None if that was not read.
@@ -40,6 +41,7 @@ class Iteration:
     gain: int
     end_bytes: int
     end_count: int
+    gained_count: int
     numbers: range
     launches: range
     observations: Observations
@@ -104,14 +106,30 @@ def changes_between(before: Snapshot, after: Snapshot) -> Snapshot:
     return changes
 
 
-def axes_that_shrank(history: Sequence[Iteration]) -> set[Key]:
-    """Such an array is the batch in hand, which may well be longer by the same amount twice. It does not grow."""
+def what_shrank(history: Sequence[Iteration], *, with_lists: bool) -> set[Key]:
+    """An array that did is the batch in hand, which may well be longer by the same amount twice. It does not grow."""
+    left_out = (NUMBER,) if with_lists else (NUMBER, LENGTH)
     keys = set()
     for iteration in history:
         for key, change in (iteration.changes or {}).items():
-            if change < 0 and key[0] not in (NUMBER, LENGTH):
+            if change < 0 and key[0] not in left_out:
                 keys.add(key)
     return keys
+
+
+def goes_as(iteration: Iteration, effect: Effect, shrunk: set[Key], *, is_uneven: bool) -> bool:
+    """Tell whether an iteration has done what an effect says, and nothing besides."""
+    example = effect.example
+    changes = iteration.changes or {}
+    if iteration.gained_count != example.gained_count:
+        return False
+    if is_uneven:
+        has_same_work = iteration.work._replace(allocations=0) == example.work._replace(allocations=0)
+    else:
+        has_same_work = iteration.work == example.work
+        has_same_work &= (iteration.rise, iteration.gain) == (example.rise, example.gain)
+    has_new_count = _whole_numbers(changes).keys() - (example.changes or {}).keys() - shrunk
+    return has_same_work and not has_new_count and _whole_numbers(effect.changes).items() <= changes.items()
 
 
 def effect_of(

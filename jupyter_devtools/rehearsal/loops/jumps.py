@@ -7,20 +7,20 @@ the last of each kind runs too.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from math import lcm
 from statistics import median_low
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from jupyter_devtools.rehearsal.loops.forecasts import Forecast, Outcomes
-from jupyter_devtools.rehearsal.loops.history import Effect, Iteration, axes_that_shrank, effect_of
+from jupyter_devtools.rehearsal.loops.forecasts import Outcomes
+from jupyter_devtools.rehearsal.loops.history import Effect, Iteration, effect_of, what_shrank
 from jupyter_devtools.rehearsal.loops.items_to_run import next_with_largest_item
+from jupyter_devtools.rehearsal.loops.knowledge import LoopKnowledge
 from jupyter_devtools.rehearsal.loops.outlook import Outlook
 from jupyter_devtools.rehearsal.loops.progress import RunProgress, WorkDone
 from jupyter_devtools.rehearsal.loops.sites import WatchSite
-from jupyter_devtools.rehearsal.loops.state import LENGTH, Key, Snapshot
+from jupyter_devtools.rehearsal.loops.state import Key, Snapshot
 
 # No more iterations than this are looked at one by one.
 _LONGEST_WINDOW = 2**19
@@ -39,9 +39,6 @@ _TESTS_OF_INNER_LOOP = 16
 NEGLIGIBLE_GROWTH = 64
 # Of the peak, for all iterations together.
 _NEGLIGIBLE_SHARE = 0.001
-
-# How each site comes out in the iteration before, and in the iteration itself.
-Signature: TypeAlias = dict[WatchSite, tuple[int, int]]
 
 
 class Jump(NamedTuple):
@@ -88,26 +85,10 @@ class Jump(NamedTuple):
         return work
 
 
-@dataclass
-class LoopKnowledge:
-    """What one run of a loop has shown. The next run of the same loop starts from it, if it starts alike."""
-
-    first: Iteration
-    forecasts: dict[WatchSite, Forecast]
-    effects: list[tuple[Signature, Effect]] = field(default_factory=list)
-
-    def effect_for(self, signature: Signature) -> Effect | None:
-        for known, effect in reversed(self.effects):
-            if signature.items() <= known.items():
-                return effect
-        return None
-
-
 class _Kind(NamedTuple):
     """The iterations of one kind among those that are looked at, by their distance from the next."""
 
     distances: Outcomes
-    signature: Signature
     seen: list[Iteration]
 
 
@@ -117,7 +98,7 @@ class JumpPlanner:
     Args:
         outlook: What is known of the iterations to come.
         history: The iterations that have run.
-        earlier: From the loop's last run.
+        earlier: From the loop's earlier runs.
         may_grow: Whether iterations that keep memory may be skipped.
     """
 
@@ -125,7 +106,7 @@ class JumpPlanner:
         self,
         outlook: Outlook,
         history: Sequence[Iteration],
-        earlier: LoopKnowledge | None,
+        earlier: LoopKnowledge,
         progress: RunProgress,
         *,
         may_grow: bool,
@@ -138,20 +119,18 @@ class JumpPlanner:
         self._next = outlook.next_index
         self._varying = [forecast for forecast in outlook.forecasts.values() if not forecast.is_constant]
         self._chance_tests = [site for site in outlook.irregular if site.sides]
-        self._shrunk = axes_that_shrank(history)
-        if outlook.schedules:
-            # An event may empty a list, as logging does with the metrics since its last time.
-            changes = [change for iteration in history for change in (iteration.changes or {}).items()]
-            self._shrunk |= {key for key, change in changes if key[0] == LENGTH and change < 0}
+        # An event may empty a list, as logging does with the metrics since its last time.
+        self._shrunk = what_shrank(history, with_lists=bool(outlook.schedules))
         self._settled = self._since_last_change()
-        self.known: list[tuple[Signature, Effect]] = []
+        # The effects that leave nothing on the card, of which a later run can make use.
+        self.known: list[Effect] = []
 
     def plan(self, limit: int | None = None) -> Jump:
         """Return the longest jump from here, of at most `limit` iterations."""
         if self._outlook.remaining <= 1:
             return Jump([])
         [coming] = self._kinds(self._signatures(np.array([self._next - 1, self._next])))
-        if not coming.seen and self._earlier is None:
+        if not coming.seen:
             return Jump([])
         end = min(self._outlook.remaining, _FURTHEST)
         period = self._period()
@@ -211,9 +190,8 @@ class JumpPlanner:
             return None
         kinds = self._kinds(signatures)
         effects = self._effects(kinds)
-        for kind, effect in zip(kinds, effects, strict=True):
-            if effect is None or (not kind.seen and len(kinds) > 1):
-                return None
+        if any(effect is None for effect in effects):
+            return None
         grows = any(effect.grows for effect in effects if effect)
         largest = next_with_largest_item(
             self._outlook, self._settled, self._end_of_growth(rounds * period, grows=grows)
@@ -236,15 +214,15 @@ class JumpPlanner:
         """Give each iteration a number that is the same where all sites come out the same."""
         signatures = np.zeros(len(indices), np.int64)
         for outcomes in self._outcomes(indices):
-            signatures = signatures * 1_000_003 + outcomes[1]
+            signatures = signatures * 1_000_003 + outcomes
         return signatures
 
-    def _outcomes(self, indices: Outcomes) -> Iterator[tuple[WatchSite, Outcomes]]:
+    def _outcomes(self, indices: Outcomes) -> Iterator[Outcomes]:
         for forecast in self._varying:
-            yield forecast.site, forecast.regimes(indices)
+            yield forecast.regimes(indices)
         for source in self._outlook.sources:
             if source.may_start_again:
-                yield source.site, source.reaches_end(indices)
+                yield source.reaches_end(indices)
 
     def _kinds(self, signatures: Outcomes) -> list[_Kind]:
         """Sort the iterations to come into kinds, the most common first."""
@@ -257,12 +235,8 @@ class JumpPlanner:
         kinds = []
         order = np.argsort(pairs, kind="stable")
         for distances in np.split(order, np.flatnonzero(np.diff(pairs[order])) + 1):
-            at = self._next + int(distances[0])
-            signature = {
-                site: (int(both[0]), int(both[1])) for site, both in self._outcomes(np.array([at - 1, at]))
-            }
             seen = [evidence[position] for position in np.flatnonzero(pairs_seen == pairs[distances[0]])]
-            kinds.append(_Kind(distances, signature, seen))
+            kinds.append(_Kind(distances, seen))
         return sorted(kinds, key=lambda kind: -len(kind.distances))
 
     def _effects(self, kinds: Sequence[_Kind]) -> list[Effect | None]:
@@ -279,24 +253,20 @@ class JumpPlanner:
             is_hidden |= any(seen.drew_random or seen.has_bent_draw for seen in kind.seen)
             if not effects and is_hidden and not _has_enough_alike(kind.seen, is_uneven, self._chance_tests):
                 effect = None
+            if effect is not None and self._outlook.has_uneven_items and _follows_items(effect, kind.seen):
+                effect = None
+            if effect is None:
+                effect = self._earlier.effect_of(kind.seen, self._shrunk, is_uneven=is_uneven)
             if effects and kind.seen and kind.seen[-1].has_bent_draw:
                 # What it has drawn may last, and would then be taken for the time of all.
                 effect = None
             # A number that has left its line in this kind of iteration will do so again, in a way that is not known.
             if kind.seen and kind.seen[-1].index in breaks and len(kinds) > 1:
                 effect = None
-            elif effect is None and self._earlier is not None and len(kind.seen) < 2:
-                effect = self._earlier.effect_for(kind.signature)
-            if (
-                effect is not None
-                and self._outlook.has_uneven_items
-                and self._follows_items(effect, kind.seen)
-            ):
-                effect = None
             if effect is not None and (effect.kept or effect.has_longer_arrays) and not self._may_grow:
                 effect = None
             if effect is not None and not effect.kept and not effect.is_rising:
-                self.known.append((kind.signature, effect))
+                self.known.append(effect)
             effects.append(effect)
         return effects
 
@@ -304,16 +274,6 @@ class JumpPlanner:
         """An inner loop takes a random branch more or less often in each run, so no two of these are the same."""
         last = seen[-1].observations if seen else {}
         return any(last[site].count >= _TESTS_OF_INNER_LOOP for site in self._chance_tests if site in last)
-
-    def _follows_items(self, effect: Effect, seen: Sequence[Iteration]) -> bool:
-        """Tell whether an array may have grown only since the items happened to, by the same amount twice."""
-        if not effect.has_longer_arrays:
-            return False
-        if len(seen) < _EVIDENCE_FOR_GROWTH:
-            return True
-        axes = {key: change for key, change in effect.changes.items() if isinstance(key[0], int)}
-        recent = [iteration.changes or {} for iteration in seen[-_EVIDENCE_FOR_GROWTH:]]
-        return not all(axes.items() <= changes.items() for changes in recent)
 
     def _end_of_growth(self, distance: int, *, grows: bool) -> int | None:
         """Return the distance if it matters how late the largest item comes. Beside a few kept labels it does not."""
@@ -340,10 +300,6 @@ class JumpPlanner:
         for kind, effect in zip(kinds, effects, strict=True):
             if effect is None:
                 distances.append(int(kind.distances[0]))
-            elif not kind.seen:
-                # It is known from another run, and may have tests within it that this run has not seen.
-                has_new_sites = not effect.example.observations.keys() <= self._outlook.seen_sites
-                distances.append(int(kind.distances[0 if has_new_sites else -1]))
             elif grows or kind.seen[-1] not in self._settled:
                 distances.append(int(kind.distances[-1]))
         largest = next_with_largest_item(
@@ -353,6 +309,17 @@ class JumpPlanner:
             # Each has to find all that its predecessor leaves, which only a real one makes.
             distances = [max(distance - 1, 0) for distance in distances]
         return min(distances) if largest is None else min(*distances, largest)
+
+
+def _follows_items(effect: Effect, seen: Sequence[Iteration]) -> bool:
+    """Tell whether an array may have grown only since the items happened to, by the same amount twice."""
+    if not effect.has_longer_arrays:
+        return False
+    if len(seen) < _EVIDENCE_FOR_GROWTH:
+        return True
+    axes = {key: change for key, change in effect.changes.items() if isinstance(key[0], int)}
+    recent = [iteration.changes or {} for iteration in seen[-_EVIDENCE_FOR_GROWTH:]]
+    return not all(axes.items() <= changes.items() for changes in recent)
 
 
 def _has_enough_alike(seen: Sequence[Iteration], is_uneven: bool, chance_tests: Sequence[WatchSite]) -> bool:

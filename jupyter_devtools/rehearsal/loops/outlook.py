@@ -101,7 +101,7 @@ class Outlook:
     Args:
         history: The iterations that have run.
         next_index: The iteration that comes next.
-        earlier: The forecasts of the loop's last run.
+        earlier: The forecasts of the loop's earlier runs.
 
     Attributes:
         remaining: How many iterations are to come at most, or `ENDLESS`.
@@ -277,15 +277,6 @@ class Outlook:
                 source.cursor.position = (position - 1) % source.length + 1
         for stream, stride in self.streams:
             stream.skip(count * stride)
-
-    def observations_like(self, example: Iteration) -> Observations:
-        """Return what an iteration like another would observe now. That may be from the loop's last run."""
-        observations = dict(example.observations)
-        if example not in self._history:
-            for site, latest in self._history[-1].observations.items():
-                if site in observations and site in self.forecasts and self.forecasts[site].is_constant:
-                    observations[site] = latest
-        return observations
 
     def note_second_evaluations(self, observations: Observations) -> None:
         """The loop around this one reads from a site's first two evaluations how its numbers go on."""

@@ -4,6 +4,7 @@ from array import array
 from typing import NamedTuple
 from weakref import WeakSet
 
+from jupyter_devtools.frameworks.torch.dispatch_stack import backward_node
 from jupyter_devtools.rehearsal.cuda.trace import (
     Allocated,
     BackwardStarted,
@@ -97,7 +98,8 @@ class RunProgress:
 
     def _read_call(self, event: ModuleCalled) -> None:
         self.module_depth += 1
-        if event.is_model:
+        # A checkpointed block that runs again is part of the backward pass.
+        if event.is_model and backward_node() is None:
             self._counts["model_calls"] += 1
             self._counts["model_checksum"] += id(event.module)
 

@@ -207,6 +207,7 @@ class RunningLoop:
             self._run.memory.count_frees()
             self._work_before = self._progress.work()
             self._bytes_before = self._progress.requested_bytes
+            self._count_before = len(self._progress.alive)
             self._random_before = random_state() if self._is_active and self._may_skip else None
             self._random_in_loading = self._run.loading_count
 
@@ -225,6 +226,7 @@ class RunningLoop:
             gain=progress.requested_bytes - self._bytes_before,
             end_bytes=progress.requested_bytes,
             end_count=len(progress.alive),
+            gained_count=len(progress.alive) - self._count_before,
             numbers=numbers,
             launches=range(self._first_launch, progress.clock.position),
             observations=self.observations,

@@ -4,11 +4,11 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from jupyter_devtools.rehearsal.loops.cursors import ENDLESS
-from jupyter_devtools.rehearsal.loops.forecasts import TooEarlyError
+from jupyter_devtools.rehearsal.loops.forecasts import Forecast, TooEarlyError
 from jupyter_devtools.rehearsal.loops.functions import watch_methods
-from jupyter_devtools.rehearsal.loops.history import Iteration, changes_between
+from jupyter_devtools.rehearsal.loops.history import Effect, Iteration, changes_between
 from jupyter_devtools.rehearsal.loops.item_sizes import UnlikeItemsError
-from jupyter_devtools.rehearsal.loops.jumps import NEGLIGIBLE_GROWTH, Jump, JumpPlanner, LoopKnowledge
+from jupyter_devtools.rehearsal.loops.jumps import NEGLIGIBLE_GROWTH, Jump, JumpPlanner
 from jupyter_devtools.rehearsal.loops.kept_memory import Origin
 from jupyter_devtools.rehearsal.loops.landing import LandingCheck
 from jupyter_devtools.rehearsal.loops.loop_time import LoopTime
@@ -16,6 +16,7 @@ from jupyter_devtools.rehearsal.loops.observations import add_observations
 from jupyter_devtools.rehearsal.loops.outlook import Outlook
 from jupyter_devtools.rehearsal.loops.results import LoopRecord
 from jupyter_devtools.rehearsal.loops.scattered import ScatteredLookups
+from jupyter_devtools.rehearsal.loops.sites import WatchSite
 from jupyter_devtools.rehearsal.loops.state import NUMBER, LoopState, Snapshot
 
 if TYPE_CHECKING:
@@ -69,8 +70,10 @@ class Skipper:
         # The iteration that comes next, counted from 1.
         self._index = 0
         self._snapshot: Snapshot | None = None
-        self._earlier: LoopKnowledge | None = None
-        self._knowledge: LoopKnowledge | None = None
+        self._earlier = run.knowledge[record.site]
+        # What this run has shown, with each effect by its example.
+        self._forecasts: dict[WatchSite, Forecast] = {}
+        self._effects: dict[Iteration, Effect] = {}
         self._since_jump = 0
         self._resume_at = 0
         self._seemed_endless_at = 0
@@ -92,17 +95,14 @@ class Skipper:
 
     def pass_on_knowledge(self) -> None:
         """The loop's next run can skip sooner."""
-        if self._knowledge is not None and self._knowledge.effects:
-            self._run.knowledge[self._site] = self._knowledge
+        if self._effects:
+            self._earlier.add(self._forecasts, self._effects.values(), self.history)
 
     def skip_ahead(self) -> bool:
         """Skip what can be skipped. Return False if the loop would go on like this for ever."""
         if not self._is_planning():
             return True
         last = self.history[-1]
-        if last.index == 0:
-            self._earlier = self._run.knowledge_for(self._site, last)
-            self._knowledge = LoopKnowledge(last, {})
         try:
             outlook = self._outlook()
         except (TooEarlyError, UnlikeItemsError):
@@ -162,8 +162,7 @@ class Skipper:
                 self._run.uncertainty.certain_draws.add(source.site)
 
     def _outlook(self) -> Outlook:
-        earlier = {} if self._earlier is None else self._earlier.forecasts
-        outlook = Outlook(self.history, self._index - 1, earlier)
+        outlook = Outlook(self.history, self._index - 1, self._earlier.forecasts)
         if outlook.has_uneven_items and not outlook.hides_sizes and self._parent is not None:
             self._parent.has_uneven_items = True
         return outlook
@@ -185,16 +184,11 @@ class Skipper:
         may_grow = self._run.may_skip_growth(self._site)
         planner = JumpPlanner(outlook, self.history, self._earlier, self._progress, may_grow=may_grow)
         jump = planner.plan()
-        if self._knowledge is not None:
-            self._knowledge.forecasts = outlook.forecasts
-            self._knowledge.effects += planner.known
+        self._forecasts = outlook.forecasts
+        self._effects |= {effect.example: effect for effect in planner.known}
         if not jump.length:
             return jump
         rates = {key: total / jump.length for key, total in jump.total_changes.items()}
-        if self._earlier is not None and not rates.keys() <= (self._snapshot or {}).keys():
-            # What the last run has counted in is not there in this one.
-            self._earlier = None
-            return self._plan(outlook)
         wanted = ENDLESS if jump.is_endless else jump.length
         limit = min(wanted, self._state.iterations_possible(rates))
         if not jump.is_endless and len(jump.counts) == 1 and jump.counts[0][0].is_ramp:
@@ -253,7 +247,7 @@ class Skipper:
                 newest = self._progress.survivors(effect.example.numbers)
                 self._run.kept.repeat(Origin(self._site, effect.kept, newest), count)
             if self._parent is not None:
-                add_observations(self._parent.observations, outlook.observations_like(effect.example), count)
+                add_observations(self._parent.observations, effect.example.observations, count)
         self._progress.set_work(work)
         self._time.count_jump(jump, outlook, self.history)
         self.landing.expect_course(jump, outlook)

@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -17,10 +18,9 @@ from jupyter_devtools.rehearsal.libraries.exits import early_exits
 from jupyter_devtools.rehearsal.loops.cursors import Cursor
 from jupyter_devtools.rehearsal.loops.enlarging import ExtendedQueues
 from jupyter_devtools.rehearsal.loops.garbage import GarbageCollection
-from jupyter_devtools.rehearsal.loops.history import Iteration
 from jupyter_devtools.rehearsal.loops.hot_sites import HotSites
-from jupyter_devtools.rehearsal.loops.jumps import LoopKnowledge
 from jupyter_devtools.rehearsal.loops.kept_memory import KeptMemory
+from jupyter_devtools.rehearsal.loops.knowledge import LoopKnowledge
 from jupyter_devtools.rehearsal.loops.light_calls import LightCalls
 from jupyter_devtools.rehearsal.loops.loaders import LoaderWatch
 from jupyter_devtools.rehearsal.loops.lookups import Collections
@@ -63,7 +63,7 @@ class WatchedRun:
         self.collections = Collections(lambda: self.loaders)
         self.loops: list[RunningLoop] = []
         self.generators: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()
-        self.knowledge: dict[WatchSite, LoopKnowledge] = {}
+        self.knowledge: defaultdict[WatchSite, LoopKnowledge] = defaultdict(LoopKnowledge)
         self.garbage = GarbageCollection(card.memory, self.progress)
         self.observations: Observations | None = None
         self.loading_count: int = 0
@@ -159,13 +159,6 @@ class WatchedRun:
         if loop not in self._cursor_sites:
             self._cursor_sites[loop] = WatchSite(kind, loop.file, loop.line)
         return self._cursor_sites[loop]
-
-    def knowledge_for(self, site: WatchSite, first: Iteration) -> LoopKnowledge | None:
-        """Return what a loop's last run has shown, if this one has started in the same way."""
-        earlier = self.knowledge.get(site)
-        if earlier is None or earlier.first.work != first.work:
-            return None
-        return earlier if earlier.first.rise == first.rise or first.has_uneven_items else None
 
     def note_error_after_jump(self, site: WatchSite, error: BaseException) -> None:
         """The jump may be its cause, so the loop has to run whole."""

@@ -8,11 +8,11 @@ import pytest
 
 pytestmark = pytest.mark.torch
 EVERY_ITERATION = "__rehearsed_loops__.run.skips_iterations = False"
-# Otherwise a block is up to 1 MiB larger than its tensor, depending on all the sizes that came before.
 QUICK_SEEDS = range(12)
 SLOW_SEEDS = [
     pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, int(os.environ.get("LOOP_SEEDS", 40)))
 ]
+# Otherwise a block is up to 1 MiB larger than its tensor, depending on all the sizes that came before.
 EXACT_BLOCKS = "import os\nos.environ['PYTORCH_CUDA_ALLOC_CONF'] = 'expandable_segments:True'\n"
 SET_UP = """
 import itertools
@@ -85,9 +85,21 @@ HABITS = [
 ]
 
 
-def random_program(seed):
+# Each calls `run(is_on)` many times, and turns it on late or now and then.
+REPEATS = [
+    "for epoch in range(12):\n    run(epoch >= {turn})",
+    "for epoch in range(12):\n    run(epoch == {turn})",
+    "for epoch in range(12):\n    run(epoch % 5 == 4)",
+    "for epoch in range(6):\n    run(False)\nrun(True)",
+    "run(False)\nrun(False)\nrun(False)\nrun(True)\nrun(False)",
+    "for phase in ['train'] * {turn} + ['test', 'train']:\n    run(phase == 'test')",
+    "for epoch in range(6):\n    for is_on in (False, epoch > 3):\n        run(is_on)",
+]
+
+
+def random_program(seed, repeats=False):
     rng = random.Random(seed)
-    length = rng.choice([160, 240])
+    length = rng.choice([60, 100] if repeats else [160, 240])
 
     def filled(text):
         numbers = {"late": rng.randrange(30, length), "period": rng.choice([7, 25, 50])}
@@ -101,19 +113,24 @@ def random_program(seed):
     elif shapes == "uneven":
         rows = [rng.randrange(1, 200) for _ in rows]
     head, depth = rng.choice(LOOPS)
-    habits = sorted(rng.sample(HABITS, rng.randint(1, 3)), key=lambda habit: "continue" in habit)
-    body = "\n".join(["train(x)", *map(filled, habits)])
+    chosen = sorted(rng.sample(HABITS, rng.randint(1, 3)), key=lambda habit: "continue" in habit)
+    habits = list(map(filled, chosen))
+    if repeats:
+        habits[0] = f"if is_on:\n{indent(habits[0], '    ')}"
+    body = "\n".join(["train(x)", *habits])
     loop = f"{filled(head)}\n{indent(body, '    ' * depth)}"
-    if rng.random() < 0.5:
-        loop = f"def main():\n    global width, seen, count\n{indent(loop, '    ')}\nmain()"
+    if repeats or rng.random() < 0.5:
+        calls = rng.choice(REPEATS).format(turn=rng.randrange(4, 11)) if repeats else "run(True)"
+        loop = f"def run(is_on):\n    global width, seen, count\n{indent(loop, '    ')}\n{calls}"
     after = "if results:\n    joined = torch.cat(results).cuda()"
     blocks = EXACT_BLOCKS if "torch.cat" in loop else ""
     return f"{blocks}{SET_UP}\nbatches = [torch.ones(rows, 256) for rows in {rows}]\n{loop}\n{after}"
 
 
+@pytest.mark.parametrize("repeats", [False, True], ids=["once", "repeated"])
 @pytest.mark.parametrize("seed", [*QUICK_SEEDS, *SLOW_SEEDS])
-def test_a_random_program_gets_the_same_figures(notebook, seed):
-    program = random_program(seed)
+def test_a_random_program_gets_the_same_figures(notebook, seed, repeats):
+    program = random_program(seed, repeats)
     short = notebook.rehearse(program)
     whole = notebook.rehearse(f"{EVERY_ITERATION}\n{program}")
     assert whole.loops == ()
@@ -122,4 +139,3 @@ def test_a_random_program_gets_the_same_figures(notebook, seed):
     assert (short.end_bytes, short.fits, short.unseen) == (whole.end_bytes, True, ()), program.partition(
         "]]\n"
     )[2]
-    print(short.loops)
