@@ -15,6 +15,8 @@ _JITTER_BYTES = 2**16
 # After so many iterations of one kind, what changes only now and then is taken for noise, as a best loss is.
 _ENOUGH_TO_SETTLE = 4
 _LEAST_SHARE_KEPT = 0.99
+# A batch without padding spares a few operators.
+_SAME_WORK_WITHIN = 0.02
 
 
 @dataclass(eq=False)
@@ -58,6 +60,10 @@ class Iteration:
     def passing_bytes(self) -> int:
         """By how many bytes its peak lay above its end."""
         return self.rise - self.gain
+
+    @property
+    def peak_bytes(self) -> int:
+        return self.end_bytes + self.passing_bytes
 
 
 @dataclass
@@ -125,6 +131,9 @@ def goes_as(iteration: Iteration, effect: Effect, shrunk: set[Key], *, is_uneven
         return False
     if is_uneven:
         has_same_work = iteration.work._replace(allocations=0) == example.work._replace(allocations=0)
+        has_same_work &= isclose(
+            iteration.work.allocations, example.work.allocations, rel_tol=_SAME_WORK_WITHIN
+        )
     else:
         has_same_work = iteration.work == example.work
         has_same_work &= (iteration.rise, iteration.gain) == (example.rise, example.gain)

@@ -1,6 +1,7 @@
 """Choose which of a loop's uneven items have to run: the largest in each respect, and one of a typical size."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,61 +13,143 @@ from jupyter_devtools.rehearsal.loops.outlook import ItemSource, Outlook
 _FEW_SIZES = 8
 _MAX_ITEMS_AHEAD = 2**22
 _TYPICAL_WITHIN = 0.25
+# As shares of the peak: what one item may leave to the next unseen, and how much higher a later run may go.
+_NEGLIGIBLE_LEFTOVER = 0.0005
+_AS_HIGH_WITHIN = 0.01
 
 
-def next_with_largest_item(
-    outlook: Outlook, settled: Sequence[Iteration], growth_ends: int | None
-) -> int | None:
-    """Return how far it is to the next iteration that has to run for the size of its items.
+class Summit(NamedTuple):
+    """The highest iteration of a run: the bytes on the card, and the measure in which its item stood out."""
+
+    nbytes: int
+    column: int
+    column_count: int
+
+
+def summit_of(outlook: Outlook, history: Sequence[Iteration]) -> Summit | None:
+    """Return None unless the loop reads one source of uneven items, and the largest in some respect took most."""
+    sources = [source for source in outlook.sources if source.sizes is not None]
+    if len(sources) != 1:
+        return None
+    [source] = sources
+    highest = max(history, key=lambda iteration: iteration.peak_bytes)
+    # With a wrapper that reads ahead, the item may have been read one iteration earlier.
+    first = max(highest.index - source.may_read_ahead, 0)
+    sizes = source.sizes_at(np.arange(first, highest.index + 1)).max(axis=0)
+    all_sizes = _sizes_of_lap(source)
+    columns = np.flatnonzero(sizes >= all_sizes.max(axis=0))
+    return Summit(highest.peak_bytes, int(columns[0]), len(sizes)) if len(columns) else None
+
+
+class ItemPicker:
+    """Looks ahead from one boundary between two iterations.
 
     Args:
-        settled: The iterations that have run since anything changed for good.
-        growth_ends: If the loop grows, how far it is to the next iteration that runs anyway.
+        history: The iterations that have run.
+        settled: Those since anything changed for good.
+        summit: That of an earlier run which went as this one does.
     """
-    distances = []
-    for source in outlook.sources:
-        if source.sizes is not None:
-            distances += _distances_to_largest(outlook, source, settled, growth_ends)
-    return min(distances, default=None)
+
+    def __init__(
+        self,
+        outlook: Outlook,
+        history: Sequence[Iteration],
+        settled: Sequence[Iteration],
+        summit: Summit | None,
+        peak_bytes: int,
+    ) -> None:
+        self._outlook = outlook
+        self._history = history
+        self._ran = {iteration.index for iteration in settled}
+        self._peak_bytes = peak_bytes
+        highest_bytes = max(iteration.peak_bytes for iteration in history)
+        is_as_low = summit is not None and highest_bytes <= summit.nbytes + _AS_HIGH_WITHIN * peak_bytes
+        self._summit = summit if is_as_low else None
+
+    def distance_to_next(self, growth_ends: int | None) -> int | None:
+        """Return how far it is to the next iteration that has to run for the size of its items.
+
+        Args:
+            growth_ends: If the loop grows, how far it is to the next iteration that runs anyway.
+        """
+        distances = []
+        for source in self._outlook.sources:
+            if source.sizes is not None:
+                distances += self._distances_in(source, growth_ends)
+        return min(distances, default=None)
+
+    def _distances_in(self, source: ItemSource, growth_ends: int | None) -> list[int]:
+        outlook = self._outlook
+        ahead = min(outlook.remaining, _length_of_lap(source))
+        if not ahead:
+            return []
+        # With the last iteration that has run, since what one leaves is still there during the next.
+        first = outlook.next_index - 1
+        if growth_ends is not None:
+            first += max(growth_ends + 1 - ahead, 0)
+        coming = source.sizes_at(np.arange(first, first + ahead + 1))
+        all_sizes = _sizes_of_lap(source)
+
+        # An item shows all that it takes only after its real predecessor, and before its successor.
+        lead = int(self._leaves_much(source, all_sizes))
+        trail = int(lead or source.may_read_ahead)
+        whole = np.array([at for at in self._ran if {at - lead, at + trail} <= self._ran], np.int64)
+        done = source.sizes_at(whole)
+
+        wanted = _typical_if_missing(all_sizes, coming, done)
+        columns = list(range(coming.shape[1]))
+        if self._summit is not None and self._summit.column_count == len(columns):
+            columns = [self._summit.column]
+        # The last few of many sizes are no more special than the others.
+        elif growth_ends is None and _firsts_of_few_sizes(all_sizes):
+            firsts = _firsts_of_few_sizes(coming)
+            wanted += [position for position in firsts if not (done == coming[position]).all(axis=1).any()]
+        is_growing = growth_ends is not None
+        wanted += _largest_if_missing(coming[:, columns], done[:, columns], is_growing=is_growing)
+        if lead:
+            pairs = np.vstack([np.full_like(coming[:1], -np.inf), coming[:-1] + coming[1:]])
+            pairs_done = done + source.sizes_at(whole - 1)
+            wanted += _largest_if_missing(pairs[:, columns], pairs_done[:, columns], is_growing=is_growing)
+        indices = [first + position for position in wanted]
+        return [max(at - lead - outlook.next_index, 0) for at in indices if at + trail >= outlook.next_index]
+
+    def _leaves_much(self, source: ItemSource, all_sizes: SizeTable) -> bool:
+        """Tell whether what an item leaves to the next, such as its logits, may differ enough to matter."""
+        later = [iteration for iteration in self._history if iteration.index]
+        if len(later) < 2:
+            return True
+        seen_range = np.ptp(
+            source.sizes_at(np.array([iteration.index for iteration in later], np.int64)), axis=0
+        )
+        # Items that were all of one size in some respect say nothing of the others.
+        whole_range = np.ptp(all_sizes[:-1] if len(all_sizes) > 1 else all_sizes, axis=0)
+        if ((seen_range == 0) & (whole_range > 0)).any():
+            return True
+        factor = (whole_range / np.maximum(seen_range, 1)).max()
+        most_bytes = max(factor, 1) * max(abs(iteration.gain) for iteration in later)
+        return bool(most_bytes > _NEGLIGIBLE_LEFTOVER * self._peak_bytes)
 
 
-def _distances_to_largest(
-    outlook: Outlook, source: ItemSource, settled: Sequence[Iteration], growth_ends: int | None
-) -> list[int]:
+def _length_of_lap(source: ItemSource) -> int:
+    """Count the iterations that come to each item once, as far as those are looked at."""
     assert source.sizes is not None
     lap = -(-min(source.length, len(source.sizes)) // max(abs(int(source.start.slope)), 1))
-    ahead = min(outlook.remaining, lap, _MAX_ITEMS_AHEAD // source.count)
-    if not ahead:
-        return []
-    # With the last iteration that has run, since what one leaves is still there during the next.
-    first = outlook.next_index - 1
-    if growth_ends is not None:
-        first += max(growth_ends + 1 - ahead, 0)
-    coming = source.sizes_at(np.arange(first, first + ahead + 1))
-    ran = {iteration.index for iteration in settled}
-    # Only one that ran after its real predecessor, and before its successor, has shown all that it takes.
-    whole = [index for index in ran if index - 1 in ran and index + 1 in ran]
-    done = source.sizes_at(np.array(whole, np.int64))
-    done_before = source.sizes_at(np.array(whole, np.int64) - 1)
+    return min(lap, _MAX_ITEMS_AHEAD // source.count)
 
-    wanted = []
-    all_sizes = source.sizes_at(np.arange(min(lap, _MAX_ITEMS_AHEAD // source.count)))
-    # The last few of many sizes are no more special than the others.
-    if growth_ends is None and _firsts_of_few_sizes(all_sizes):
-        for position in _firsts_of_few_sizes(coming):
-            if not (done == coming[position]).all(axis=1).any():
-                wanted.append(position)
-    wanted += _typical_if_missing(all_sizes, coming, done)
-    pairs = np.vstack([np.full_like(coming[:1], -np.inf), coming[:-1] + coming[1:]])
-    for measures, measures_done in ((coming, done), (pairs, done + done_before)):
-        for column, column_done in zip(measures.T, measures_done.T, strict=True):
-            if growth_ends is not None:
-                # A later one that is as large comes on top of more.
-                wanted.append(len(column) - 1 - int(column[::-1].argmax()))
-            elif not len(column_done) or column.max() > column_done.max():
-                wanted.append(int(column.argmax()))
-    # Each is approached from the iteration before it, and followed by the one after it.
-    return [max(first + int(position) - 1 - outlook.next_index, 0) for position in wanted]
+
+def _sizes_of_lap(source: ItemSource) -> SizeTable:
+    return source.sizes_at(np.arange(_length_of_lap(source)))
+
+
+def _largest_if_missing(coming: SizeTable, done: SizeTable, *, is_growing: bool) -> list[int]:
+    positions = []
+    for column, column_done in zip(coming.T, done.T, strict=True):
+        if is_growing:
+            # A later one that is as large comes on top of more.
+            positions.append(len(column) - 1 - int(column[::-1].argmax()))
+        elif not len(column_done) or column.max() > column_done.max():
+            positions.append(int(column.argmax()))
+    return positions
 
 
 def _typical_if_missing(all_sizes: SizeTable, coming: SizeTable, done: SizeTable) -> list[int]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from jupyter_devtools.rehearsal.loops.forecasts import Outcomes
 from jupyter_devtools.rehearsal.loops.history import Effect, Iteration, effect_of, what_shrank
-from jupyter_devtools.rehearsal.loops.items_to_run import next_with_largest_item
+from jupyter_devtools.rehearsal.loops.items_to_run import ItemPicker, Summit
 from jupyter_devtools.rehearsal.loops.knowledge import LoopKnowledge
 from jupyter_devtools.rehearsal.loops.outlook import Outlook
 from jupyter_devtools.rehearsal.loops.progress import RunProgress, WorkDone
@@ -124,6 +124,7 @@ class JumpPlanner:
         self._settled = self._since_last_change()
         # The effects that leave nothing on the card, of which a later run can make use.
         self.known: list[Effect] = []
+        self._summit: Summit | None = None
 
     def plan(self, limit: int | None = None) -> Jump:
         """Return the longest jump from here, of at most `limit` iterations."""
@@ -193,9 +194,7 @@ class JumpPlanner:
         if any(effect is None for effect in effects):
             return None
         grows = any(effect.grows for effect in effects if effect)
-        largest = next_with_largest_item(
-            self._outlook, self._settled, self._end_of_growth(rounds * period, grows=grows)
-        )
+        largest = self._distance_to_largest(rounds * period, grows=grows)
         for bound in (limit, largest):
             if bound is not None and bound // period < rounds:
                 rounds = bound // period
@@ -237,7 +236,15 @@ class JumpPlanner:
         for distances in np.split(order, np.flatnonzero(np.diff(pairs[order])) + 1):
             seen = [evidence[position] for position in np.flatnonzero(pairs_seen == pairs[distances[0]])]
             kinds.append(_Kind(distances, seen))
-        return sorted(kinds, key=lambda kind: -len(kind.distances))
+        usual, *others = sorted(kinds, key=lambda kind: -len(kind.distances))
+        if len(usual.seen) == 1:
+            # A test for the first iteration sets the second apart, though that one goes as the later ones do.
+            [only] = usual.seen
+            is_alike = (indices == only.index - 1) & (
+                self._signatures(indices) == signatures[usual.distances[0] + 1]
+            )
+            usual.seen[:0] = [evidence[position] for position in np.flatnonzero(is_alike)]
+        return [usual, *others]
 
     def _effects(self, kinds: Sequence[_Kind]) -> list[Effect | None]:
         breaks = {forecast.last_break for forecast in self._outlook.forecasts.values()}
@@ -255,8 +262,10 @@ class JumpPlanner:
                 effect = None
             if effect is not None and self._outlook.has_uneven_items and _follows_items(effect, kind.seen):
                 effect = None
-            if effect is None:
-                effect = self._earlier.effect_of(kind.seen, self._shrunk, is_uneven=is_uneven)
+            earlier = self._earlier.find(kind.seen, self._shrunk, is_uneven=is_uneven)
+            if earlier is not None:
+                effect = effect or earlier.effect
+                self._summit = self._summit if effects else earlier.summit
             if effects and kind.seen and kind.seen[-1].has_bent_draw:
                 # What it has drawn may last, and would then be taken for the time of all.
                 effect = None
@@ -275,6 +284,12 @@ class JumpPlanner:
         last = seen[-1].observations if seen else {}
         return any(last[site].count >= _TESTS_OF_INNER_LOOP for site in self._chance_tests if site in last)
 
+    def _distance_to_largest(self, longest_jump: int, *, grows: bool) -> int | None:
+        picker = ItemPicker(
+            self._outlook, self._history, self._settled, self._summit, self._progress.peak_bytes
+        )
+        return picker.distance_to_next(self._end_of_growth(longest_jump, grows=grows))
+
     def _end_of_growth(self, distance: int, *, grows: bool) -> int | None:
         """Return the distance if it matters how late the largest item comes. Beside a few kept labels it does not."""
         if not grows or len(self._history) < _EVIDENCE_FOR_GROWTH:
@@ -284,7 +299,7 @@ class JumpPlanner:
         blur = max(abs(iteration.gain) for iteration in self._history[1:])
         most_per_iteration = (last.end_bytes - first.end_bytes + blur) / (last.index - first.index)
         most_bytes = most_per_iteration * (self._next + self._outlook.remaining)
-        highest_bytes = max(iteration.end_bytes + iteration.passing_bytes for iteration in self._history)
+        highest_bytes = max(iteration.peak_bytes for iteration in self._history)
         peak_bytes = self._progress.peak_bytes
         # What has been collected may be copied as it grows.
         may_be_peak = highest_bytes + 2 * most_bytes > peak_bytes
@@ -302,9 +317,7 @@ class JumpPlanner:
                 distances.append(int(kind.distances[0]))
             elif grows or kind.seen[-1] not in self._settled:
                 distances.append(int(kind.distances[-1]))
-        largest = next_with_largest_item(
-            self._outlook, self._settled, self._end_of_growth(min(distances), grows=grows)
-        )
+        largest = self._distance_to_largest(min(distances), grows=grows)
         if any(effect.is_ramp for effect in effects if effect):
             # Each has to find all that its predecessor leaves, which only a real one makes.
             distances = [max(distance - 1, 0) for distance in distances]

@@ -1,42 +1,62 @@
 """What the earlier runs of a loop have shown, so that the next can skip sooner.
 
 A later run may be told to keep its results, which no test of a number shows. So nothing is taken over unseen: an
-earlier run only spares a kind of iteration the need to run a second time.
+earlier run only spares a kind of iteration the need to run a second time, and tells in what respect the largest
+item has to be large.
 """
 
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from jupyter_devtools.rehearsal.loops.forecasts import Forecast
 from jupyter_devtools.rehearsal.loops.history import Effect, Iteration, goes_as, what_shrank
+from jupyter_devtools.rehearsal.loops.items_to_run import Summit, summit_of
+from jupyter_devtools.rehearsal.loops.outlook import Outlook
 from jupyter_devtools.rehearsal.loops.sites import WatchSite
 from jupyter_devtools.rehearsal.loops.state import Key
 
 _MOST_EFFECTS = 64
 
 
+class KnownEffect(NamedTuple):
+    """An effect that leaves nothing on the card, with the summit of the run that has shown it."""
+
+    effect: Effect
+    summit: Summit | None
+
+
 @dataclass
 class LoopKnowledge:
-    """The latest forecast of each site, and the latest effects that left nothing on the card."""
+    """The latest forecast of each site, and the latest effects."""
 
     forecasts: dict[WatchSite, Forecast] = field(default_factory=dict)
-    _effects: deque[Effect] = field(default_factory=lambda: deque(maxlen=_MOST_EFFECTS))
+    _effects: deque[KnownEffect] = field(default_factory=lambda: deque(maxlen=_MOST_EFFECTS))
     _shrunk: set[Key] = field(default_factory=set)
 
-    def add(
-        self, forecasts: dict[WatchSite, Forecast], effects: Iterable[Effect], history: Sequence[Iteration]
-    ) -> None:
-        """Take in a run that has ended."""
-        self.forecasts |= forecasts
-        self._effects.extendleft(effects)
+    def add(self, outlook: Outlook, history: Sequence[Iteration], effects: Iterable[Effect]) -> None:
+        """Take in a run that has ended, with its last outlook."""
+        self.forecasts |= outlook.forecasts
+        summit = summit_of(outlook, history)
+        self._effects.extendleft(KnownEffect(effect, summit) for effect in effects)
         self._shrunk |= what_shrank(history, with_lists=False)
 
-    def effect_of(self, alike: Sequence[Iteration], shrunk: set[Key], *, is_uneven: bool) -> Effect | None:
-        """Return a known effect that all of some iterations have had too."""
-        if not alike:
+    def find(self, alike: Sequence[Iteration], shrunk: set[Key], *, is_uneven: bool) -> KnownEffect | None:
+        """Return a known effect that the latest of some iterations have had too, with the highest such summit."""
+        # The second iteration may still have set something up.
+        latest = [iteration for iteration in alike[-2:] if iteration.index > 1] or alike[-1:]
+        confirmed = [
+            known
+            for known in self._effects
+            if latest
+            and all(
+                goes_as(seen, known.effect, shrunk | self._shrunk, is_uneven=is_uneven) for seen in latest
+            )
+        ]
+        if not confirmed:
             return None
-        for known in self._effects:
-            if all(goes_as(seen, known, shrunk | self._shrunk, is_uneven=is_uneven) for seen in alike):
-                return Effect(alike[-1], known.changes, samples=[*known.samples, *alike])
-        return None
+        known = confirmed[0].effect
+        summits = [summit for _, summit in confirmed if summit is not None]
+        effect = Effect(alike[-1], known.changes, samples=[*known.samples, *alike])
+        return KnownEffect(effect, max(summits, default=None))

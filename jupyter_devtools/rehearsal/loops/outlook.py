@@ -31,6 +31,8 @@ from jupyter_devtools.source.location import is_users_file
 # An iteration that makes more cuts than a batch has fields, or more calls of models, has a loop over batches in it.
 _MOST_CUTS = 16
 _MOST_MODEL_CALLS = 4
+# In fewer iterations, a count that has just started again looks like a random number.
+_EVIDENCE_FOR_CHANCE = 5
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,11 @@ class ItemSource:
         if not self.may_start_again:
             return 1
         return self.length // gcd(self.length, int(self.start.slope))
+
+    @property
+    def may_read_ahead(self) -> bool:
+        """Whether an item may be worked on only in the iteration after the one that has read it."""
+        return self.cursor is None or self.start.at(np.zeros(1, np.int64))[0] != 0
 
     def positions(self, indices: Outcomes) -> Outcomes:
         return self.start.at(indices).astype(np.int64) % self.length
@@ -177,20 +184,29 @@ class Outlook:
 
     def _read_test(self, site: WatchSite, seen: Sequence[tuple[int, Observation]]) -> None:
         forecast = forecast_of(site, seen, self._earlier.get(site))
-        if forecast is not None and _is_known_schedule(forecast, seen) and self._keeps_nothing():
+        if forecast is not None and _is_schedule(forecast) and self._comes_and_keeps_nothing(site):
             self.schedules.append(forecast)
         elif forecast is not None and not (forecast.is_constant and site.reads_learning_rate):
             self.forecasts[site] = forecast
         elif site.kind is SiteKind.LOOKUP and seen[-1][1].source:
             # Any of a few unlike things may come next.
             raise UnlikeItemsError
+        elif (
+            forecast is None
+            and len(self._history) < _EVIDENCE_FOR_CHANCE
+            and _may_be_count(site, seen[-1][1])
+        ):
+            raise TooEarlyError
         else:
             self.irregular.append(site)
 
-    def _keeps_nothing(self) -> bool:
+    def _comes_and_keeps_nothing(self, site: WatchSite) -> bool:
         """What an event leaves on the card has to be counted for each time that it comes."""
-        first = self._history[0]
-        return first.index == 0 and all(later.end_count <= first.end_count for later in self._history)
+        for iteration in self._history:
+            observed = iteration.observations.get(site)
+            if observed is not None and 0 < observed.total < observed.count and iteration.gained_count <= 0:
+                return True
+        return False
 
     def _read_crop(self, site: WatchSite, seen: Sequence[tuple[int, Observation]]) -> None:
         """Only a length that has grown evenly comes to its bound at a known time. Any other follows the items."""
@@ -308,15 +324,14 @@ class Outlook:
         return [iteration for iteration in iterations if iteration not in disagreeing]
 
 
-def _is_known_schedule(forecast: Forecast, seen: Sequence[tuple[int, Observation]]) -> bool:
-    if (
-        is_users_file(forecast.site.file)
-        or forecast.count == 1
-        or forecast.site.kind is not SiteKind.COMPARISON
-    ):
-        return False
-    shifts = bool(forecast.modulus) and forecast.period != 1
-    return shifts and any(0 < observed.total < observed.count for _, observed in seen)
+def _may_be_count(site: WatchSite, last: Observation) -> bool:
+    return is_users_file(site.file) and last.count == 1 and type(last.first.value) is int
+
+
+def _is_schedule(forecast: Forecast) -> bool:
+    """Tell whether a library tests for "every so many steps" in an inner loop, at other steps in each run."""
+    is_librarys_test = forecast.site.kind is SiteKind.COMPARISON and not is_users_file(forecast.site.file)
+    return is_librarys_test and forecast.count > 1 and bool(forecast.modulus) and forecast.period != 1
 
 
 def _trims_by_data(iteration: Iteration) -> bool:

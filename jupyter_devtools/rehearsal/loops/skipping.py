@@ -4,7 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from jupyter_devtools.rehearsal.loops.cursors import ENDLESS
-from jupyter_devtools.rehearsal.loops.forecasts import Forecast, TooEarlyError
+from jupyter_devtools.rehearsal.loops.forecasts import TooEarlyError
 from jupyter_devtools.rehearsal.loops.functions import watch_methods
 from jupyter_devtools.rehearsal.loops.history import Effect, Iteration, changes_between
 from jupyter_devtools.rehearsal.loops.item_sizes import UnlikeItemsError
@@ -16,7 +16,6 @@ from jupyter_devtools.rehearsal.loops.observations import add_observations
 from jupyter_devtools.rehearsal.loops.outlook import Outlook
 from jupyter_devtools.rehearsal.loops.results import LoopRecord
 from jupyter_devtools.rehearsal.loops.scattered import ScatteredLookups
-from jupyter_devtools.rehearsal.loops.sites import WatchSite
 from jupyter_devtools.rehearsal.loops.state import NUMBER, LoopState, Snapshot
 
 if TYPE_CHECKING:
@@ -35,7 +34,7 @@ _MAX_HISTORY = 256
 # A loop that reads this share of a collection is taken to come to its largest item.
 _MOST_OF_DATA = 0.9
 # The time of iterations that take ever more is no straight line. So a jump goes only this many times as far.
-_FURTHEST_ON_RAMP = 8
+_FURTHEST_ON_RAMP = 16
 # As a share of the iterations so far.
 _SHORTEST_APPROACH = 0.05
 
@@ -71,8 +70,8 @@ class Skipper:
         self._index = 0
         self._snapshot: Snapshot | None = None
         self._earlier = run.knowledge[record.site]
-        # What this run has shown, with each effect by its example.
-        self._forecasts: dict[WatchSite, Forecast] = {}
+        # What this run has shown: its last outlook, and each effect by its example.
+        self._planned_with: Outlook | None = None
         self._effects: dict[Iteration, Effect] = {}
         self._since_jump = 0
         self._resume_at = 0
@@ -95,8 +94,8 @@ class Skipper:
 
     def pass_on_knowledge(self) -> None:
         """The loop's next run can skip sooner."""
-        if self._effects:
-            self._earlier.add(self._forecasts, self._effects.values(), self.history)
+        if self._effects and self._planned_with is not None and self.history:
+            self._earlier.add(self._planned_with, self.history, self._effects.values())
 
     def skip_ahead(self) -> bool:
         """Skip what can be skipped. Return False if the loop would go on like this for ever."""
@@ -119,7 +118,7 @@ class Skipper:
         self._snapshot = self._state.snapshot()
         if before is not None:
             last.changes = changes_between(before, self._snapshot)
-            if self._watch_counting_classes(last.changes):
+            if self._watch_counting_classes(last.changes) or self._state.look_closer(last.changes):
                 self.history = []
                 return True
         if outlook is None or (before is None and self._record.skipped):
@@ -184,7 +183,7 @@ class Skipper:
         may_grow = self._run.may_skip_growth(self._site)
         planner = JumpPlanner(outlook, self.history, self._earlier, self._progress, may_grow=may_grow)
         jump = planner.plan()
-        self._forecasts = outlook.forecasts
+        self._planned_with = outlook
         self._effects |= {effect.example: effect for effect in planner.known}
         if not jump.length:
             return jump

@@ -45,6 +45,9 @@ _MAX_VALUES = 30_000
 # Longer ones are data, and only their length counts.
 _LONGEST_SEARCHED_LIST = 64
 _LONGEST_SEARCHED_DICT = 400
+_LEAST_BLOCKS = 4
+# Flags are left as they are, since a jump lands after the same kind of iteration as it starts from.
+_NEVER_MOVED = (type(None), str, bool)
 _PACKAGES_WITHOUT_STATE = frozenset({*sys.stdlib_module_names, "jupyter_devtools", "torch", "numpy"}) - {
     "__main__"
 }
@@ -71,11 +74,23 @@ class LoopState:
         self._generators = generators
         # The classes of libraries whose objects hold each number.
         self.owners: dict[str, type] = {}
+        # The class of each block that stands for the others in its list, by its path.
+        self._first_blocks: dict[str, type] = {}
+
+    def look_closer(self, changes: Snapshot) -> bool:
+        """Read all blocks from now on, if one that stood for the others has changed. Tell whether one has."""
+        changed = {
+            kind
+            for start, kind in self._first_blocks.items()
+            if any(path.startswith(f"{start}.") for _, path in changes)
+        }
+        _CHANGING_BLOCKS.update(changed)
+        self._first_blocks = {}
+        return bool(changed)
 
     def snapshot(self) -> Snapshot:
         snapshot: Snapshot = {}
         for path, value, _ in self._walk():
-            # Flags are left as they are, since a jump lands after the same kind of iteration as it starts from.
             if isinstance(value, int | float) and type(value) is not bool:
                 snapshot[NUMBER, path] = value
             elif isinstance(value, list | deque | dict | set) or type(value) is tuple:
@@ -226,6 +241,9 @@ class LoopState:
             ReachedValue(f"{path}.{name}", child, None)
             for name, child in attributes.get("_modules", {}).items()
         ]
+        if isinstance(module, torch.nn.ModuleList) and _are_still_blocks(module):
+            self._first_blocks[parts[0].path] = type(parts[0].value)
+            return parts[:1]
         if not type(module).__module__.startswith("torch."):
             own = [(name, value) for name, value in attributes.items() if name not in _MODULES_OWN_ATTRIBUTES]
             parts += _items_of(path, attributes, [*own, ("_buffers", attributes.get("_buffers"))])
@@ -233,6 +251,18 @@ class LoopState:
 
 
 _MODULES_OWN_ATTRIBUTES = frozenset(vars(torch.nn.Module()))
+_CHANGING_BLOCKS: set[type] = set()
+
+
+def _are_still_blocks(blocks: torch.nn.ModuleList) -> bool:
+    """A library's model has thousands of settings in its blocks. Those of one class change alike, or not at all."""
+    kinds = set(map(type, blocks))
+    if len(kinds) != 1 or kinds <= _CHANGING_BLOCKS or len(blocks) < _LEAST_BLOCKS:
+        return False
+    [kind] = kinds
+    # A list of metrics or of layers has nothing in common but their class.
+    is_block = all(next(block.children(), None) is not None for block in blocks)
+    return is_block and not _is_users_class(kind) and not kind.__module__.startswith("torch.")
 
 
 def _variables_of(path: str, frame: FrameType) -> list[ReachedValue]:
@@ -248,6 +278,8 @@ def _variables_of(path: str, frame: FrameType) -> list[ReachedValue]:
 def _items_of(path: str, owner: Any, items: Iterable[tuple[Any, object]]) -> list[ReachedValue]:
     found = []
     for key, value in items:
+        if type(value) in _NEVER_MOVED:
+            continue
         if type(key) is int or (type(key) is str and not key.startswith("__")):
             found.append(ReachedValue(f"{path}.{key}", value, partial(owner.__setitem__, key)))
     return found
