@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 from jupyter_devtools.memory.profile.assemble import assemble_report, source_of
+from jupyter_devtools.memory.profile.model import Growth, RecordedBuffer
 from jupyter_devtools.memory.report.model import Basis
 from jupyter_devtools.rehearsal.cell_peaks import CellPeaks
 from jupyter_devtools.rehearsal.cuda.memory.card_memory import CardMemory
 from jupyter_devtools.rehearsal.cuda.memory.figures import figures_of
 from jupyter_devtools.rehearsal.cuda.memory.replay import AllocationLog
 from jupyter_devtools.rehearsal.cuda.notes import NoteLog, ValueAssumed
+from jupyter_devtools.rehearsal.loops.kept_memory import KEPT_BY_SKIPPED
 from jupyter_devtools.rehearsal.loops.watched_run import WatchedRun
 from jupyter_devtools.rehearsal.model import Assumption, FailedRequest, PredictedMemory
 from jupyter_devtools.rehearsal.plan import Budget
@@ -103,16 +105,24 @@ def _basis(budget: Budget, needed_bytes: int, allocations: AllocationLog) -> Bas
 def _with_watched_iterations(report: PredictedMemory, loops: WatchedRun) -> PredictedMemory:
     """The account cannot tell a library's loop over layers or weights from iterations. The watched loops can."""
     results = loops.results
-    iterations = results.growth.iterations or loops.progress.work().optimizer_steps or results.iterations
-    if iterations < _LEAST_STEPS_OF_LOOP and not results.growth.nbytes:
+    fastest = results.notable_growth(loops.progress)
+    iterations = fastest.iterations or loops.progress.work().optimizer_steps or results.iterations
+    if iterations < _LEAST_STEPS_OF_LOOP and not fastest.nbytes:
         return replace(report, growth=None, iterations=0, last_iteration=None, is_steady=False)
     growth = None
     # The account has only seen the iterations that ran, so it is the loops that know the rate.
-    if report.growth is not None and results.growth.nbytes:
-        growth = report.growth._replace(bytes_per_iteration=results.growth.nbytes)
+    if report.growth is not None and fastest.nbytes:
+        growth = Growth(fastest.nbytes, _kept_buffers(report, report.growth), fastest.source)
     return replace(
-        report, growth=growth, iterations=iterations or report.iterations, is_steady=not results.growth.nbytes
+        report, growth=growth, iterations=iterations or report.iterations, is_steady=not fastest.nbytes
     )
+
+
+def _kept_buffers(report: PredictedMemory, counted: Growth) -> tuple[RecordedBuffer, ...]:
+    """The account may have followed another loop, or take what is made after it for its results."""
+    copies = tuple(buffer for buffer in report.buffers if buffer.name == KEPT_BY_SKIPPED)
+    lines = {copy.source for copy in copies}
+    return tuple(buffer for buffer in counted.buffers if buffer.source in lines) or copies or counted.buffers
 
 
 def shorten_output(printed: str) -> str:

@@ -21,7 +21,7 @@ from jupyter_devtools.rehearsal.cuda.notes import (
     SizeAssumed,
     StreamRecorded,
 )
-from jupyter_devtools.rehearsal.loops.sites import WatchSite
+from jupyter_devtools.rehearsal.loops.sites import Side, WatchSite
 from jupyter_devtools.rehearsal.model import PredictedMemory, ShortenedLoop, Unseen
 from jupyter_devtools.rehearsal.script import LoopLimit, Script
 from jupyter_devtools.rehearsal.timing.findings import cost_of_scores
@@ -119,14 +119,19 @@ def of_untimed_branches(sources: Iterable[Source]) -> Iterator[Finding]:
 
 
 def rest_of_run(stop: BaseException) -> Unseen:
-    return Unseen(users_line_of(stop), "the rest of the run, since --time-limit was reached here")
+    return Unseen(
+        users_line_of(stop), "the rest of the run, since --time-limit was reached here", cause="time-limit"
+    )
 
 
 def of_loops_run_whole(limits: Iterable[LoopLimit]) -> Iterator[Finding]:
     """Say why the time was not enough, if that is known."""
-    for file, line in sorted({limit[:2] for limit in limits}):
+    for file, line, only_growth in sorted(limits):
+        if not file:
+            continue
         source = source_at(file, line)
-        message = f"The loop at {source} did not go on as was foreseen, so the rehearsal runs each of its iterations."
+        which = "those of its iterations that keep memory" if only_growth else "each of its iterations"
+        message = f"The loop at {source} did not go on as was foreseen, so the rehearsal runs {which}."
         yield Finding("loop-runs-whole", message, level="note", source=source)
 
 
@@ -142,14 +147,19 @@ def failed_on_host(source: Source | None, error: Exception) -> Finding:
 def overestimates(notes: NoteLog, choices: Iterable[WatchSite]) -> tuple[Unseen, ...]:
     """List where the rehearsal has taken the most that unknown values allow."""
     masks = [Unseen(source, "how many entries this selects") for source in notes.by_line(SizeAssumed)]
-    tests = [
-        Unseen(
-            site.source, "the values that decide this test" if site.sides else "which numbers are drawn here"
-        )
-        for site in choices
-    ]
+    tests = map(_choice_at, choices)
     # Two tests on one line would read the same.
     return tuple(dict.fromkeys((*masks, *tests)))[:_MAX_LISTED]
+
+
+def _choice_at(site: WatchSite) -> Unseen:
+    if site.sides is None:
+        return Unseen(site.source, "which numbers are drawn here")
+    if Side.LOOP_END in site.sides:
+        return Unseen(
+            site.source, "whether the loop ends before its peak, as early stopping may", cause="early-stop"
+        )
+    return Unseen(site.source, "the values that decide this test")
 
 
 _NOTHING_ON_GPU = Finding(

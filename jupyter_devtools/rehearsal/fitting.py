@@ -51,7 +51,7 @@ def largest_rehearsed(
         if outcome is None:
             raise _TimeIsUpError
         outcomes[value] = outcome
-        if any("--time-limit" in part.what for part in outcome.report.unseen) and outcome.report.fits is None:
+        if any(part.cause == "time-limit" for part in outcome.report.unseen) and outcome.report.fits is None:
             raise _TimeIsUpError
         _require_larger_data_set(outcomes, name)
         return Attempt(value, outcome.report.needed_bytes, not outcome.report.is_over_capacity)
@@ -98,7 +98,9 @@ def _unfinished(outcomes: dict[int, RehearsalOutcome], name: str) -> PredictedMe
     elif failing:
         message = f"The search did not find {what}. Raise that limit, or start from a smaller value."
         return replace(report, findings=(Finding("fit-unfinished", message), *report.findings))
-    return not_sure(report, [Unseen(None, what), *report.unseen], report.needed_bytes, None)
+    return not_sure(
+        report, [Unseen(None, what, cause="time-limit"), *report.unseen], report.needed_bytes, None
+    )
 
 
 def _require_larger_data_set(outcomes: dict[int, RehearsalOutcome], name: str) -> None:

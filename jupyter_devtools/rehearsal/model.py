@@ -55,12 +55,14 @@ class Unseen(NamedTuple):
         what: Words to follow "did not see".
         extra_bytes: The most that it can add to the need, if that is known.
         bytes_per_iteration: For a loop whose end is not known, what each further iteration adds.
+        cause: "time-limit" or "early-stop" if it is one of those.
     """
 
     source: Source | None
     what: str
     extra_bytes: int | None = None
     bytes_per_iteration: int = 0
+    cause: Literal["", "time-limit", "early-stop"] = ""
 
 
 class FailedRequest(NamedTuple):

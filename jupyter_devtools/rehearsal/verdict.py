@@ -77,7 +77,12 @@ def _finding(report: PredictedMemory, unseen: Unseen) -> Finding:
         message += (
             f" Memory would run out after about {room // unseen.bytes_per_iteration:,} more iterations."
         )
-    if "--time-limit" in unseen.what:
+    if unseen.cause == "early-stop":
+        message += (
+            f" That rests on results, which are not computed. If the loop goes on, the run needs "
+            f"{format_bytes(report.needed_bytes)} and runs out of memory."
+        )
+    if unseen.cause == "time-limit":
         message += " Raise that limit, as with --time-limit 600. A shorter run would leave out what grows."
     if unseen.extra_bytes is not None:
         message += f" That may add up to {format_bytes(unseen.extra_bytes)}."

@@ -33,8 +33,9 @@ def growth_findings(report: RecordedMemory) -> list[Finding]:
     for buffer in growth.buffers:
         by_line[buffer.source] += buffer.nbytes
     [(source, _)] = by_line.most_common(1)
-    message = f"Memory grows by {format_bytes(growth.bytes_per_iteration)} with each iteration."
-    if source is not None:
+    loop = f" of the loop at {growth.loop}" if growth.loop else ""
+    message = f"Memory grows by {format_bytes(growth.bytes_per_iteration)} with each iteration{loop}."
+    if source not in (None, growth.loop):
         message += f" Most of what stays is made at {source}."
     advice = _advice_on_growth(growth.buffers)
     return [Finding("memory-grows", f"{message} {advice}", source=source, advice=advice)]

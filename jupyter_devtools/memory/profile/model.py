@@ -25,6 +25,8 @@ class Growth(NamedTuple):
     bytes_per_iteration: int
     # What earlier iterations made and is still alive, largest first.
     buffers: tuple[RecordedBuffer, ...]
+    # Its first line, which only a rehearsal knows.
+    loop: Source | None = None
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

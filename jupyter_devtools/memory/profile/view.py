@@ -55,7 +55,7 @@ def recorded_blocks(
         yield Headline([Muted("Still recording. The report is complete when the block ends.")])
         return
     if report.fit:
-        yield Headline(list(fit_headline(report.fit)))
+        yield Headline(list(fit_headline(report.fit, report.capacity_bytes)))
     if report.timeline is None:
         yield from _without_memory(report)
         return

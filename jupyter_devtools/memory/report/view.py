@@ -89,7 +89,7 @@ def overview(report: AnyReport, top: Sequence[BufferGroup], urgent_kinds: Collec
         urgent_kinds: The kinds of findings that come before the chart. The caller shows the others.
     """
     if report.fit is not None:
-        yield Headline(list(fit_headline(report.fit)))
+        yield Headline(list(fit_headline(report.fit, report.capacity_bytes)))
     yield Headline(list(_headline(report)))
     yield Findings([finding for finding in report.findings if finding.kind in urgent_kinds])
     if report.timeline:
@@ -111,7 +111,7 @@ def verdict(report: AnyReport) -> str | None:
     return "Fits" if report.fits else "Does not fit"
 
 
-def fit_headline(fit: Fit) -> Iterator[Inline]:
+def fit_headline(fit: Fit, capacity_bytes: int | None) -> Iterator[Inline]:
     """List the parts of the line that answers `--fit`."""
     if fit.value == 0:
         yield Strong("Not even "), Code(f"{fit.name} = 1"), Strong(" fits")
@@ -123,7 +123,10 @@ def fit_headline(fit: Fit) -> Iterator[Inline]:
         failures = [attempt for attempt in fit.attempts if not attempt.fits]
         smallest = min(failures, key=lambda attempt: attempt.value)
         if smallest.needed_bytes:
-            yield f"{smallest.value:,} needs {format_bytes(smallest.needed_bytes)}"
+            need = format_bytes(smallest.needed_bytes)
+            if capacity_bytes and need == format_bytes(capacity_bytes):
+                need = f"{format_bytes(smallest.needed_bytes - capacity_bytes)} too much"
+            yield f"{smallest.value:,} needs {need}"
     yield Muted(f"{plural(len(fit.attempts), 'value')} tried")
 
 

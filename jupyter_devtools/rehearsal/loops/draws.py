@@ -3,15 +3,27 @@
 import random
 from collections.abc import Sequence
 from enum import Enum, auto
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from jupyter_devtools.rehearsal.loops.item_sizes import SizeTable, leading_columns
+from jupyter_devtools.rehearsal.loops.item_sizes import (
+    SizeTable,
+    UnlikeItemsError,
+    leading_columns,
+    table_of_collection,
+)
+from jupyter_devtools.rehearsal.loops.lookups import UNSKIPPABLE
+from jupyter_devtools.rehearsal.loops.observations import Operands
+from jupyter_devtools.rehearsal.loops.sites import SiteKind, WatchSite
+
+if TYPE_CHECKING:
+    from jupyter_devtools.rehearsal.loops.watched_run import WatchedRun
 
 # One draw in three million lies further above the mean.
 _MOST_DEVIATIONS = 5
+_MOST_SIZES_IN_RANGE = 4096
 
 
 class Extreme(Enum):
@@ -36,7 +48,42 @@ def random_state() -> tuple[object, ...]:
     return hash(random.getstate()), position, int(key[0])
 
 
-def extreme_number(function: Any, args: tuple[Any, ...], extreme: Extreme) -> Any:
+def draw(run: "WatchedRun", site: WatchSite, function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Make a random draw. In some iterations, the first at each site gives the most or the least that it can."""
+    __tracebackhide__ = True
+    drawn = function(*args, **kwargs)
+    if run.observations is None or not args:
+        return drawn
+    loop = run.working_loop()
+    items = args[0]
+    if isinstance(items, list | tuple | range) and function.__name__ in ("choice", "choices", "sample"):
+        try:
+            sizes = _sizes_of_choices(run, items)
+        except UnlikeItemsError:
+            run.note(
+                run.cursor_site_of(site, SiteKind.LOOKUP), Operands(len(run.progress.levels)), 0, UNSKIPPABLE
+            )
+            return drawn
+        if sizes is None or isinstance(drawn, np.ndarray):
+            return drawn
+        extreme = loop.extreme_to_draw(site, (len(sizes), sizes[0].tobytes(), sizes[-1].tobytes()))
+        if extreme is None or extreme is Extreme.SMALLEST:
+            return drawn
+        return _extreme_items(items, sizes, drawn, function.__name__, extreme)
+    if kwargs or _extreme_number(function, args, Extreme.LARGEST) is None:
+        return drawn
+    extreme = loop.extreme_to_draw(site, repr(args))
+    return drawn if extreme is None else _extreme_number(function, args, extreme)
+
+
+def _sizes_of_choices(run: "WatchedRun", items: Any) -> SizeTable | None:
+    if isinstance(items, range):
+        # A long one has positions in the data, and no sizes.
+        return table_of_collection(list(items)) if len(items) <= _MOST_SIZES_IN_RANGE else None
+    return run.collections.describe(items).sizes()
+
+
+def _extreme_number(function: Any, args: tuple[Any, ...], extreme: Extreme) -> Any:
     """Return a bound of a call such as `randint(low, high)`, or None if it is no such call."""
     if function is torch.randint:
         *bounds, shape = args
@@ -80,7 +127,7 @@ def _middle(kind: str, numbers: Sequence[Any]) -> Any:
     return values[len(values) // 2]
 
 
-def extreme_items(items: Any, sizes: SizeTable, drawn: Any, name: str, extreme: Extreme) -> Any:
+def _extreme_items(items: Any, sizes: SizeTable, drawn: Any, name: str, extreme: Extreme) -> Any:
     """Return what `choice`, `choices` or `sample` would if it came upon such items, and not on `drawn`."""
     columns = leading_columns(sizes)
     column = sizes[:, columns[-1] if extreme is Extreme.LARGEST_NUMBER else columns[0]]

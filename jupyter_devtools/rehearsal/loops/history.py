@@ -15,6 +15,7 @@ _JITTER_BYTES = 2**16
 # After so many iterations of one kind, what changes only now and then is taken for noise, as a best loss is.
 _ENOUGH_TO_SETTLE = 4
 _LEAST_SHARE_KEPT = 0.99
+_LEAST_FACTOR = 1.1
 # A batch without padding spares a few operators.
 _SAME_WORK_WITHIN = 0.02
 
@@ -219,9 +220,16 @@ def _steady_changes(alike: Sequence[Iteration], shrunk: set[Key]) -> Snapshot | 
                 return None
         elif isclose(before[key], change, rel_tol=1e-9) or (what == LENGTH and before[key] * change > 0):
             steady[key] = change
-        elif what not in (NUMBER, LENGTH):
+        elif what not in (NUMBER, LENGTH) or _may_be_doubling(alike, key):
             return None
     return steady
+
+
+def _may_be_doubling(alike: Sequence[Iteration], key: Key) -> bool:
+    """A size that is multiplied each time may be too small as yet to show in the peak, and no jump can move it on."""
+    changes = [(iteration.changes or {}).get(key, 0) for iteration in alike[-4:]]
+    is_whole = all(type(change) is int for change in changes)
+    return is_whole and all(later >= _LEAST_FACTOR * earlier > 0 for earlier, later in pairwise(changes))
 
 
 def _is_smooth(alike: Sequence[Iteration]) -> bool:

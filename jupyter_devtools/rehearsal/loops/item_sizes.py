@@ -1,6 +1,6 @@
 """Measure the items that a loop works on, so that it can run the largest."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from math import prod
 from pathlib import PurePath
@@ -19,6 +19,7 @@ SizeTable: TypeAlias = NDArray[np.float64]
 # A longer list is measured by its length and by the largest of its first items.
 _MAX_FIELDS = 8
 _MAX_DEPTH = 5
+_MOST_SETTINGS = 8
 _NUMBERS = (int, float, np.integer, np.floating)
 
 
@@ -116,7 +117,20 @@ def table_of_collection(items: Any) -> SizeTable | None:
         )
     if isinstance(items, torch.Tensor):
         return None
-    return varying(table_of(items, counts_numbers=True))
+    return varying(np.hstack([table_of(items, counts_numbers=True), _settings_of(items)]))
+
+
+def _settings_of(items: Sequence[object]) -> SizeTable:
+    """Give each of a few different words, such as "train" and "valid", a column. Many are names of the data."""
+    numbers: dict[tuple[str, ...], int] = {}
+    column = []
+    for item in items:
+        parts = _parts_of(item) if isinstance(item, tuple | Mapping) or is_dataclass(item) else [item]
+        words = tuple(part for part in parts if isinstance(part, str))
+        column.append(numbers.setdefault(words, len(numbers)))
+        if len(numbers) > _MOST_SETTINGS:
+            return np.empty((len(items), 0))
+    return np.eye(len(numbers))[column]
 
 
 def leading_columns(table: SizeTable) -> list[int]:

@@ -17,6 +17,7 @@ from jupyter_devtools.rehearsal.loops.forecasts import Outcomes
 from jupyter_devtools.rehearsal.loops.history import Effect, Iteration, effect_of, what_shrank
 from jupyter_devtools.rehearsal.loops.items_to_run import ItemPicker, Summit
 from jupyter_devtools.rehearsal.loops.knowledge import LoopKnowledge
+from jupyter_devtools.rehearsal.loops.observations import UsersOutcomes
 from jupyter_devtools.rehearsal.loops.outlook import Outlook
 from jupyter_devtools.rehearsal.loops.progress import RunProgress, WorkDone
 from jupyter_devtools.rehearsal.loops.sites import WatchSite
@@ -99,6 +100,7 @@ class JumpPlanner:
         outlook: What is known of the iterations to come.
         history: The iterations that have run.
         earlier: From the loop's earlier runs.
+        course: How the user's tests came out up to the end of this run's first iteration.
         may_grow: Whether iterations that keep memory may be skipped.
     """
 
@@ -107,6 +109,7 @@ class JumpPlanner:
         outlook: Outlook,
         history: Sequence[Iteration],
         earlier: LoopKnowledge,
+        course: UsersOutcomes,
         progress: RunProgress,
         *,
         may_grow: bool,
@@ -115,6 +118,7 @@ class JumpPlanner:
         self._outlook = outlook
         self._history = history
         self._earlier = earlier
+        self._course = course
         self._progress = progress
         self._next = outlook.next_index
         self._varying = [forecast for forecast in outlook.forecasts.values() if not forecast.is_constant]
@@ -262,7 +266,7 @@ class JumpPlanner:
                 effect = None
             if effect is not None and self._outlook.has_uneven_items and _follows_items(effect, kind.seen):
                 effect = None
-            earlier = self._earlier.find(kind.seen, self._shrunk, is_uneven=is_uneven)
+            earlier = self._earlier.find(kind.seen, self._shrunk, self._course, is_uneven=is_uneven)
             if earlier is not None:
                 effect = effect or earlier.effect
                 self._summit = self._summit if effects else earlier.summit

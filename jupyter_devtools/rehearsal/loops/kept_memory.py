@@ -14,6 +14,7 @@ from jupyter_devtools.rehearsal.cuda.trace import CardTrace, Freed
 from jupyter_devtools.rehearsal.loops.enlarging import ExtendedQueues
 from jupyter_devtools.rehearsal.loops.sites import WatchSite
 
+KEPT_BY_SKIPPED = "kept by iterations that were skipped"
 # So many copies leave the same gaps in the allocator as real ones. The rest are joined, into pieces that leave none.
 _MOST_COPIES = 4000
 _MOST_PIECES = 1000
@@ -71,7 +72,7 @@ class KeptMemory:
         self._memory.take_step()
 
     def _copy(self, number: int, original: Allocation, nbytes: int) -> None:
-        copy = self._memory.hold_like(original, nbytes, "kept by iterations that were skipped")
+        copy = self._memory.hold_like(original, nbytes, KEPT_BY_SKIPPED)
         self._copies.setdefault(number, []).append(copy)
 
     def loop_with_queue(self, alive: Collection[int]) -> WatchSite | None:

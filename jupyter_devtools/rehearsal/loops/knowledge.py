@@ -13,6 +13,7 @@ from typing import NamedTuple
 from jupyter_devtools.rehearsal.loops.forecasts import Forecast
 from jupyter_devtools.rehearsal.loops.history import Effect, Iteration, goes_as, what_shrank
 from jupyter_devtools.rehearsal.loops.items_to_run import Summit, summit_of
+from jupyter_devtools.rehearsal.loops.observations import UsersOutcomes
 from jupyter_devtools.rehearsal.loops.outlook import Outlook
 from jupyter_devtools.rehearsal.loops.sites import WatchSite
 from jupyter_devtools.rehearsal.loops.state import Key
@@ -21,10 +22,11 @@ _MOST_EFFECTS = 64
 
 
 class KnownEffect(NamedTuple):
-    """An effect that leaves nothing on the card, with the summit of the run that has shown it."""
+    """An effect that leaves nothing on the card, with the summit and the course of the run that has shown it."""
 
     effect: Effect
     summit: Summit | None
+    course: UsersOutcomes
 
 
 @dataclass
@@ -35,14 +37,18 @@ class LoopKnowledge:
     _effects: deque[KnownEffect] = field(default_factory=lambda: deque(maxlen=_MOST_EFFECTS))
     _shrunk: set[Key] = field(default_factory=set)
 
-    def add(self, outlook: Outlook, history: Sequence[Iteration], effects: Iterable[Effect]) -> None:
+    def add(
+        self, outlook: Outlook, history: Sequence[Iteration], effects: Iterable[Effect], course: UsersOutcomes
+    ) -> None:
         """Take in a run that has ended, with its last outlook."""
         self.forecasts |= outlook.forecasts
         summit = summit_of(outlook, history)
-        self._effects.extendleft(KnownEffect(effect, summit) for effect in effects)
+        self._effects.extendleft(KnownEffect(effect, summit, course) for effect in effects)
         self._shrunk |= what_shrank(history, with_lists=False)
 
-    def find(self, alike: Sequence[Iteration], shrunk: set[Key], *, is_uneven: bool) -> KnownEffect | None:
+    def find(
+        self, alike: Sequence[Iteration], shrunk: set[Key], course: UsersOutcomes, *, is_uneven: bool
+    ) -> KnownEffect | None:
         """Return a known effect that the latest of some iterations have had too, with the highest such summit."""
         # The second iteration may still have set something up.
         latest = [iteration for iteration in alike[-2:] if iteration.index > 1] or alike[-1:]
@@ -57,6 +63,7 @@ class LoopKnowledge:
         if not confirmed:
             return None
         known = confirmed[0].effect
-        summits = [summit for _, summit in confirmed if summit is not None]
+        # After a test such as `epoch > 5` has turned, another part of the items may take most.
+        summits = [other.summit for other in confirmed if other.summit is not None and other.course == course]
         effect = Effect(alike[-1], known.changes, samples=[*known.samples, *alike])
-        return KnownEffect(effect, max(summits, default=None))
+        return KnownEffect(effect, max(summits, default=None), course)

@@ -21,6 +21,9 @@ class Unskippable:
     """The source of a lookup whose key has to stay the same, such as that of a store into a list."""
 
 
+UNSKIPPABLE = Unskippable()
+
+
 class LongCollection:
     """A list, an array or a data set that a loop indexes. It is measured only if the index moves."""
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jupyter_devtools.rehearsal.loops.forecasts import Numbers
+from jupyter_devtools.rehearsal.loops.forecasts import Numbers, Outcomes
 from jupyter_devtools.rehearsal.loops.history import Effect, Iteration
 from jupyter_devtools.rehearsal.loops.jumps import Jump
 from jupyter_devtools.rehearsal.loops.outlook import ItemSource, Outlook
@@ -153,21 +153,25 @@ def _course_of(iteration: Iteration) -> object:
 def _mean_sizes(outlook: Outlook, jump_length: int) -> Numbers:
     source = _measured_source(outlook)
     assert source is not None
-    distances = np.linspace(0, jump_length - 1, min(jump_length, _MOST_SIZES)).astype(np.int64)
-    means: Numbers = source.sizes_at(outlook.next_index + distances).mean(axis=0)
+    means: Numbers = source.sizes_at(_some_skipped(outlook, jump_length)).mean(axis=0)
     return means
+
+
+def _some_skipped(outlook: Outlook, jump_length: int) -> Outcomes:
+    """Pick iterations from all along a jump."""
+    distances = np.linspace(0, jump_length - 1, min(jump_length, _MOST_SIZES)).astype(np.int64)
+    return outlook.next_index + distances
 
 
 def _nearest_in_events(
     outlook: Outlook, history: Sequence[Iteration], jump_length: int
 ) -> list[tuple[Iteration, float]]:
     """Mix the epochs that have run so that they have as many evaluations as the skipped ones."""
-    distances = np.linspace(0, jump_length - 1, min(jump_length, _MOST_SIZES)).astype(np.int64)
     indices = np.array([iteration.index for iteration in history], np.int64)
     counts = np.stack([schedule.totals(indices) for schedule in outlook.schedules], axis=1)
     calls = np.array([iteration.work.model_calls for iteration in history], np.float64)
     column = int(np.abs(_correlations(counts.astype(np.float64), calls)).argmax())
-    wanted = outlook.schedules[column].totals(outlook.next_index + distances).mean()
+    wanted = outlook.schedules[column].totals(_some_skipped(outlook, jump_length)).mean()
     return _shares_around(dict(zip(history, counts[:, column], strict=True)), wanted)
 
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from jupyter_devtools.rehearsal.loops.sites import WatchSite
+from jupyter_devtools.rehearsal.loops.sites import SiteKind, WatchSite
+from jupyter_devtools.source.location import is_users_file
 
 
 class Operands(NamedTuple):
@@ -32,6 +33,16 @@ class Observation:
 
 
 Observations: TypeAlias = dict[WatchSite, Observation]
+UsersOutcomes: TypeAlias = frozenset[tuple[WatchSite, int]]
+
+
+def users_outcomes(observations: Observations) -> UsersOutcomes:
+    """List how those of the user's tests have come out that were made once."""
+    return frozenset(
+        (site, seen.total)
+        for site, seen in observations.items()
+        if seen.count == 1 and site.kind is not SiteKind.CURSOR and is_users_file(site.file)
+    )
 
 
 def add_observations(whole: Observations, part: Observations, times: int = 1) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jupyter_devtools.display.units import format_bytes
 from jupyter_devtools.frameworks.torch.dispatch_stack import backward_node
@@ -10,7 +10,7 @@ from jupyter_devtools.rehearsal.cuda.trace import CardTrace, Freed
 from jupyter_devtools.rehearsal.loops.cursors import Unmeasured
 from jupyter_devtools.rehearsal.loops.history import Iteration
 from jupyter_devtools.rehearsal.loops.jumps import Jump
-from jupyter_devtools.rehearsal.loops.progress import WorkDone
+from jupyter_devtools.rehearsal.loops.progress import RunProgress, WorkDone
 from jupyter_devtools.rehearsal.loops.sites import WatchSite
 from jupyter_devtools.rehearsal.loops.state import LENGTH
 from jupyter_devtools.rehearsal.model import ShortenedLoop, Unseen
@@ -19,6 +19,7 @@ from jupyter_devtools.source.location import Source, is_users_file
 # Python's collector was seen to leave the cycles of some fifty iterations at a time.
 _ITERATIONS_OF_GARBAGE = 100
 _GAINS_KEPT = 3
+_NOTABLE_SHARE_OF_PEAK = 0.01
 
 
 @dataclass
@@ -34,7 +35,7 @@ class LoopRecord:
         chosen: For each branch that an assumed value may take any number of times, the bytes that it leaves.
         left_at: The test at which it ended on an assumed value.
         launches: Its stretch of the clock's log, in which `second_iteration_at` lies.
-        numbers: Those of its allocations.
+        numbers: Those of its allocations, in which `second_iteration_number` lies.
         outer_sites: The loops around it.
         unmeasured: Set if it has skipped items that were not measured.
     """
@@ -58,6 +59,7 @@ class LoopRecord:
     launches: range = range(0)
     numbers: range = range(0)
     second_iteration_at: int | None = None
+    second_iteration_number: int = 0
     outer_sites: list[WatchSite] = field(default_factory=list)
     last_gains: list[int] = field(default_factory=list)
 
@@ -75,6 +77,7 @@ class LoopRecord:
         self.ran += 1
         if self.second_iteration_at is None:
             self.second_iteration_at = iteration.launches.stop
+            self.second_iteration_number = iteration.numbers.stop
         self.runs_model |= bool(iteration.work.model_calls or iteration.work.backward_passes)
         if iteration.index:
             # What the iterations before it have kept too is not the branch's doing.
@@ -105,12 +108,15 @@ class LoopGrowth(NamedTuple):
     """The bytes that a loop leaves with each iteration, and its length.
 
     Attributes:
-        graph: The numbers of its allocations, if a later backward pass may yet use them.
+        numbers: Those of its allocations, without the first iteration's, which sets things up.
+        builds_graph: Whether a later backward pass may yet use them.
     """
 
     nbytes: int = 0
     iterations: int = 0
-    graph: range = range(0)
+    source: Source | None = None
+    numbers: range = range(0)
+    builds_graph: bool = False
 
 
 class LoopResults:
@@ -130,15 +136,20 @@ class LoopResults:
         self._growths: dict[WatchSite, LoopGrowth] = {}
         trace.subscribe(Freed, self._read_free)
 
-    @property
-    def growth(self) -> LoopGrowth:
-        """That of the loop which grows fastest."""
-        return max(self._growths.values(), key=lambda growth: growth.nbytes, default=LoopGrowth())
+    def notable_growth(self, progress: RunProgress) -> LoopGrowth:
+        """Return that of the loop which grows fastest. A few results that are collected and then freed are none."""
+        notable = []
+        for growth in self._growths.values():
+            total_bytes = growth.nbytes * growth.iterations
+            is_left = sum(progress.survivors(growth.numbers).values()) > total_bytes / 2
+            if is_left or total_bytes > _NOTABLE_SHARE_OF_PEAK * progress.peak_bytes:
+                notable.append(growth)
+        return max(notable, key=lambda growth: growth.nbytes, default=LoopGrowth())
 
     def _read_free(self, event: Freed) -> None:
         """A loop that only builds the graph of one step, as over an RNN's tokens, has not leaked that."""
         for site, growth in self._growths.items():
-            if event.number in growth.graph and backward_node() is not None:
+            if growth.builds_graph and event.number in growth.numbers and backward_node() is not None:
                 del self._growths[site]
                 return
 
@@ -148,8 +159,10 @@ class LoopResults:
         # Any other loop that takes memory and runs whole is building a model.
         is_repeating = record.runs_model or record.skipped or record.endless_growth
         if growth > self._growths.get(record.site, LoopGrowth()).nbytes and is_repeating:
-            graph = range(0) if record.work.backward_passes else record.numbers
-            self._growths[record.site] = LoopGrowth(growth, record.count, graph)
+            numbers = range(record.second_iteration_number, record.numbers.stop)
+            self._growths[record.site] = LoopGrowth(
+                growth, record.count, self._source_of(record), numbers, not record.work.backward_passes
+            )
         elif (
             not growth
             and record.site in self._growths
@@ -163,16 +176,18 @@ class LoopResults:
         is_shortened = record.skipped or record.endless_growth is not None
         if not (is_shortened or record.garbage_bytes or record.chosen or record.left_at):
             return
-        # A library's loop goes by the user's line that has called it.
-        source = record.site.source
-        if not is_users_file(source.file):
-            source = self._users_line() or source
+        source = self._source_of(record)
         if is_shortened:
             self.shortened.setdefault(record.site, _shortened(record, source))
         self._note_unseen(record, source)
 
+    def _source_of(self, record: LoopRecord) -> Source:
+        """A library's loop goes by the user's line that has called it."""
+        source = record.site.source
+        return source if is_users_file(source.file) else self._users_line() or source
+
     def _note_unseen(self, record: LoopRecord, source: Source) -> None:
-        def note(kind: str, what: str, **bound: int) -> None:
+        def note(kind: str, what: str, **bound: Any) -> None:
             self.unseen.setdefault((record.site, kind), Unseen(source, what, **bound))
 
         if record.endless_growth:

@@ -12,7 +12,7 @@ from jupyter_devtools.rehearsal.loops.jumps import NEGLIGIBLE_GROWTH, Jump, Jump
 from jupyter_devtools.rehearsal.loops.kept_memory import Origin
 from jupyter_devtools.rehearsal.loops.landing import LandingCheck
 from jupyter_devtools.rehearsal.loops.loop_time import LoopTime
-from jupyter_devtools.rehearsal.loops.observations import add_observations
+from jupyter_devtools.rehearsal.loops.observations import add_observations, users_outcomes
 from jupyter_devtools.rehearsal.loops.outlook import Outlook
 from jupyter_devtools.rehearsal.loops.results import LoopRecord
 from jupyter_devtools.rehearsal.loops.scattered import ScatteredLookups
@@ -25,8 +25,9 @@ if TYPE_CHECKING:
 # Lengths are counted in allocations, so that a cell gives the same report on any machine. A loop with fewer than
 # these still to come runs to its end.
 _SHORT_LOOP = 200
-# After so many iterations without a jump, planning pauses, each time for twice as long.
+# After so many iterations without a jump, planning pauses.
 _PATIENCE = 48
+_EVIDENCE_FOR_UNLIKE_ITEMS = 3
 # A loop without an end in sight runs this many iterations, or half as many if they have so many allocations.
 _LEAST_OF_ENDLESS = 16
 _HEAVY_ITERATION = 1000
@@ -70,6 +71,8 @@ class Skipper:
         self._index = 0
         self._snapshot: Snapshot | None = None
         self._earlier = run.knowledge[record.site]
+        # How the user's tests have come out on the way here, and then in the first iteration.
+        self._course = frozenset().union(*(users_outcomes(loop.observations) for loop in run.loops))
         # What this run has shown: its last outlook, and each effect by its example.
         self._planned_with: Outlook | None = None
         self._effects: dict[Iteration, Effect] = {}
@@ -80,6 +83,8 @@ class Skipper:
     def add(self, iteration: Iteration, next_index: int) -> None:
         """Take in an iteration that has just ended."""
         self._index = next_index
+        if iteration.index == 0:
+            self._course |= users_outcomes(iteration.observations)
         if self.landing.has_to_catch_up:
             # It has made up for the jump, so it does not show what one iteration changes.
             self._snapshot = None
@@ -95,7 +100,7 @@ class Skipper:
     def pass_on_knowledge(self) -> None:
         """The loop's next run can skip sooner."""
         if self._effects and self._planned_with is not None and self.history:
-            self._earlier.add(self._planned_with, self.history, self._effects.values())
+            self._earlier.add(self._planned_with, self.history, self._effects.values(), self._course)
 
     def skip_ahead(self) -> bool:
         """Skip what can be skipped. Return False if the loop would go on like this for ever."""
@@ -104,7 +109,13 @@ class Skipper:
         last = self.history[-1]
         try:
             outlook = self._outlook()
-        except (TooEarlyError, UnlikeItemsError):
+        except TooEarlyError:
+            outlook = None
+        except UnlikeItemsError:
+            # After the first few that seldom changes, and a loop over a model's weights has hundreds of iterations.
+            if len(self.history) >= _EVIDENCE_FOR_UNLIKE_ITEMS:
+                self._pause()
+                return True
             outlook = None
         if outlook is not None:
             self._time.note_sizes(outlook, self.history)
@@ -147,12 +158,16 @@ class Skipper:
         if not self.history:
             return False
         if self._since_jump >= _PATIENCE:
-            self._resume_at = 2 * self._index
-            self._since_jump = -self._index
-            self.history = []
-            self._snapshot = None
+            self._pause()
             return False
         return True
+
+    def _pause(self) -> None:
+        """Plan again once the loop has come twice as far."""
+        self._resume_at = 2 * self._index
+        self._since_jump = -self._index
+        self.history = []
+        self._snapshot = None
 
     def _watch_scattered(self, outlook: Outlook) -> None:
         for source in outlook.scattered:
@@ -181,7 +196,9 @@ class Skipper:
 
     def _plan(self, outlook: Outlook) -> Jump:
         may_grow = self._run.may_skip_growth(self._site)
-        planner = JumpPlanner(outlook, self.history, self._earlier, self._progress, may_grow=may_grow)
+        planner = JumpPlanner(
+            outlook, self.history, self._earlier, self._course, self._progress, may_grow=may_grow
+        )
         jump = planner.plan()
         self._planned_with = outlook
         self._effects |= {effect.example: effect for effect in planner.known}

@@ -16,10 +16,9 @@ from jupyter_devtools.frameworks.patching import replaced
 from jupyter_devtools.rehearsal import libraries
 from jupyter_devtools.rehearsal.cuda.values.numbers import AssumedNumber
 from jupyter_devtools.rehearsal.loops.cursors import STAND_INS, IterationTools, cursor_over
-from jupyter_devtools.rehearsal.loops.draws import Extreme, extreme_items, extreme_number, is_draw
+from jupyter_devtools.rehearsal.loops.draws import draw, is_draw
 from jupyter_devtools.rehearsal.loops.forecasts import SHORT_COLLECTION
-from jupyter_devtools.rehearsal.loops.item_sizes import SizeTable, UnlikeItemsError, table_of_collection
-from jupyter_devtools.rehearsal.loops.lookups import Unskippable, is_cut_by_data, operands_of_crop
+from jupyter_devtools.rehearsal.loops.lookups import UNSKIPPABLE, is_cut_by_data, operands_of_crop
 from jupyter_devtools.rehearsal.loops.observations import Operands
 from jupyter_devtools.rehearsal.loops.rewriting import WATCH
 from jupyter_devtools.rehearsal.loops.running import RunningLoop
@@ -34,8 +33,6 @@ from jupyter_devtools.source.location import is_users_file
 _NUMBERS: Any = (int, float, np.integer, np.floating)
 _PLAIN_NUMBERS = (int, float)
 _MOST_MEMBERS = 10_000
-_MOST_SIZES_IN_RANGE = 4096
-_UNSKIPPABLE = Unskippable()
 # What a loop that is not watched runs within.
 _PLAIN_LOOP = nullcontext(SimpleNamespace(over=lambda items: items, goes_on=lambda: True, ends=lambda: False))
 
@@ -100,7 +97,7 @@ class LoopWatch:
         if run is None or run.hot_sites.is_hot(site) or not run.is_watching_loops():
             return function
         if is_draw(function):
-            return partial(_draw, run, SITES[site], function) if is_users_file(SITES[site].file) else function
+            return partial(draw, run, SITES[site], function) if is_users_file(SITES[site].file) else function
         if type(function) not in (type, type(next)) or function not in STAND_INS:
             return function
         if site not in self._tools:
@@ -239,7 +236,7 @@ class LoopWatch:
                 SITES[site].is_measured_in_call and not self.run.working_loop().runs_in(frame_at(1))
             )
             if is_cut_by_data(items, key, is_measured=is_measured):
-                self.run.note(SITES[site], Operands(0), 0, _UNSKIPPABLE)
+                self.run.note(SITES[site], Operands(0), 0, UNSKIPPABLE)
             elif operands is not None:
                 self.run.note(SITES[site], operands, operands.value < operands.other)
         return result
@@ -249,7 +246,7 @@ class LoopWatch:
         if run is None or run.observations is None or type(items) is not list or type(key) is not int:
             return key
         if not run.ring_buffers.prepare_store(SITES[site], items, key):
-            run.note(SITES[site], Operands(key), 0, _UNSKIPPABLE)
+            run.note(SITES[site], Operands(key), 0, UNSKIPPABLE)
         return key
 
 
@@ -265,41 +262,6 @@ def _as_numpy_float(value: Any) -> Any:
     """Losses that are stored in a tensor on the host lose their mark, as they do in NumPy."""
     is_float = isinstance(value, torch.Tensor) and value.numel() == 1 and value.is_floating_point()
     return np.float64(value.item()) if is_float else value
-
-
-def _draw(run: WatchedRun, site: WatchSite, function: Any, *args: Any, **kwargs: Any) -> Any:
-    """Make a random draw. In some iterations, the first at each site gives the most or the least that it can."""
-    __tracebackhide__ = True
-    drawn = function(*args, **kwargs)
-    if run.observations is None or not args:
-        return drawn
-    loop = run.working_loop()
-    items = args[0]
-    if isinstance(items, list | tuple | range) and function.__name__ in ("choice", "choices", "sample"):
-        try:
-            sizes = _sizes_of_choices(run, items)
-        except UnlikeItemsError:
-            run.note(
-                run.cursor_site_of(site, SiteKind.LOOKUP), Operands(len(run.progress.levels)), 0, _UNSKIPPABLE
-            )
-            return drawn
-        if sizes is None or isinstance(drawn, np.ndarray):
-            return drawn
-        extreme = loop.extreme_to_draw(site, (len(sizes), sizes[0].tobytes(), sizes[-1].tobytes()))
-        if extreme is None or extreme is Extreme.SMALLEST:
-            return drawn
-        return extreme_items(items, sizes, drawn, function.__name__, extreme)
-    if kwargs or extreme_number(function, args, Extreme.LARGEST) is None:
-        return drawn
-    extreme = loop.extreme_to_draw(site, repr(args))
-    return drawn if extreme is None else extreme_number(function, args, extreme)
-
-
-def _sizes_of_choices(run: WatchedRun, items: Any) -> SizeTable | None:
-    if isinstance(items, range):
-        # A long one has positions in the data, and no sizes.
-        return table_of_collection(list(items)) if len(items) <= _MOST_SIZES_IN_RANGE else None
-    return run.collections.describe(items).sizes()
 
 
 def _note_comparison(
@@ -346,7 +308,7 @@ def _note_lookup(
         return
     if isinstance(items, Mapping):
         if type(key) in (int, str) and not isinstance(result, int):
-            run.note(site, Operands(hash(key) % 2**40), 0, _UNSKIPPABLE)
+            run.note(site, Operands(hash(key) % 2**40), 0, UNSKIPPABLE)
         return
     items = libraries.indexed_by(items)
     count = 0

@@ -53,8 +53,8 @@ def estimated_count(report: PredictedMemory, shared_batch: int = 1) -> int | Non
     """
     in_step_bytes, in_passes_bytes = _most_beside_state(report)
     for count in _COUNTS:
-        # What the optimizer's step makes has the size of the shards.
         parts = min(count / (report.device_count or 1), shared_batch)
+        # What the optimizer's step makes has the size of the shards.
         rest_bytes = report.context_bytes + max(in_step_bytes / count, in_passes_bytes / parts)
         has_room = rest_bytes + state_bytes(report) / count < _ESTIMATED_SHARE * (report.capacity_bytes or 0)
         if count >= (report.device_count or 1) and has_room:

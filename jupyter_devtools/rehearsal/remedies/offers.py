@@ -99,10 +99,11 @@ def _sharding_in_words(run: EditedRun) -> Finding:
 
 def _sharding_estimate(report: PredictedMemory, step: TrainingStep) -> Iterator[Finding]:
     how = "fully_shard on each block, and the same batch on each card"
-    count = estimated_count(report)
+    shared_batch = 1
     if libraries.runs_training(step.running_modules):
         how = "the trainer's setting for FSDP, and the batch shared out among the cards"
-        count = estimated_count(report, step.batch_size or 1)
+        shared_batch = step.batch_size or 1
+    count = estimated_count(report, shared_batch)
     # Before an optimizer's first step, its state is missing from the sizes.
     if count is not None and report.bytes_by_role[OPTIMIZER_STATE]:
         message = (

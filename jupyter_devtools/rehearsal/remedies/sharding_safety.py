@@ -30,7 +30,7 @@ def why_not_safe(script: Script, outcome: RehearsalOutcome, unsharded: TrainingS
         if finding.kind == "collectives-differ":
             return f"the ranks do not all call or save the model equally often at {line}, as shards need"
         if finding.kind == "rank-not-rehearsed":
-            return f"its rehearsal {finding.message[finding.message.index('does not cover') : -1]}"
+            return finding.message[0].lower() + finding.message[1:].rstrip(".")
     if outcome.report.unseen:
         return f"its rehearsal did not see {outcome.report.unseen[0].what}"
     # A Trainer sets that by itself, just in case.

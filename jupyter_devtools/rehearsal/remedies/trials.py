@@ -257,7 +257,7 @@ class RemedyTrials:
     def _checked_title(self, rule: RemedyRule, proposal: Proposal, outcome: RehearsalOutcome) -> str:
         """Return the title, with all in which the edited code differs."""
         if len(outcome.report.unseen) > len(self.unedited.report.unseen):
-            if "--time-limit" in outcome.report.unseen[0].what:
+            if outcome.report.unseen[0].cause == "time-limit":
                 raise NotSeparableError(_OUT_OF_TIME)
             raise NotSeparableError(f"its rehearsal did not see {outcome.report.unseen[0].what}")
         differences = [*filter(None, [rule.difference]), *proposal.check(outcome.step)]

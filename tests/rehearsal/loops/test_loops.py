@@ -340,3 +340,61 @@ def test_batches_that_are_trimmed_to_their_longest_row(notebook, longest):
     )
     assert report.peak_bytes == pytest.approx(64 * MIB, rel=0.01)
     assert report.loops[0].iterations == 50
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        "for epoch in range(20):\n    evaluate(keeps=epoch >= 15)",
+        "for keeps in [False] * 4 + [True] * 5:\n    evaluate(keeps)",
+    ],
+)
+@pytest.mark.parametrize("period", [1, 10])
+def test_a_loop_that_keeps_its_results_only_in_later_runs(notebook, calls, period):
+    report = notebook.rehearse(
+        "kept = []\ndef evaluate(keeps):\n    for step in range(500):\n        out = torch.ones(2**16, device='cuda')\n"
+        f"        if keeps and step % {period} == 0:\n            kept.append(out)\n{calls}"
+    )
+    assert report.end_bytes == pytest.approx(5 * 500 // period * MIB / 4, rel=0.01)
+
+
+def test_a_count_that_starts_again_in_a_runs_first_steps(notebook):
+    cell = (
+        "count = 3\nfor step in range(1000):\n    torch.ones(8, device='cuda')\n    count += 1\n"
+        "    if count == 4:\n        count = 0\n        torch.ones(8, device='cuda')\nprint(count)"
+    )
+    assert notebook.rehearse(cell).printed == "3\n"
+
+
+def test_growth_is_named_by_its_loop_unless_it_is_small_and_given_back(notebook):
+    cell = (
+        "model = nn.Linear(8, 8).cuda()\nweights = torch.empty(2**28, device='cuda')\nfor epoch in range(5):\n"
+        "    outputs = []\n    for step in range({}):\n        model(torch.ones(8, device='cuda'))\n"
+        "        outputs.append(torch.ones(2**14, device='cuda'))\n    joined = torch.stack(outputs).cpu()\n"
+        "    del outputs"
+    )
+    assert notebook.rehearse(cell.format(20)).is_steady
+    growing = notebook.rehearse(cell.format(2000))
+    assert not growing.is_steady
+    assert growing.loops[0].bytes_per_iteration == 2**16
+
+
+def test_early_stopping_before_a_late_peak_is_named(notebook):
+    report = notebook.rehearse(
+        "model, best, waited = nn.Linear(1, 2**16).cuda(), 9.0, 0\nfor epoch in range(30):\n"
+        "    loss = model(torch.ones(2**16 if epoch >= 12 else 8, 1, device='cuda')).sum().item()\n"
+        "    waited = 0 if loss < best else waited + 1\n    best = min(best, loss)\n    if waited > 5:\n        break"
+    )
+    assert (report.fits, report.unseen[-1].cause) == (None, "early-stop")
+    assert "If the loop goes on, the run needs 16.1 GiB and runs out of memory" in repr(report)
+
+
+def test_the_time_limit_names_a_loop_that_has_to_run_whole(notebook):
+    report = notebook.rehearse(
+        "import itertools, time\nticks = itertools.count()\nhidden = map(int, ticks).__next__\n"
+        "for step in range(10**6):\n    torch.ones(8, device='cuda')\n    time.monotonic()\n"
+        "    if hidden() == 900_000:\n        torch.ones(2**20, device='cuda')",
+        "--on t4 --time-limit 3",
+    )
+    assert report.unseen[0].cause == "time-limit"
+    assert "so the rehearsal runs each of its iterations" in repr(report)

@@ -17,6 +17,11 @@ from jupyter_devtools.frameworks.torch import devices
 from jupyter_devtools.frameworks.torch.reading import undispatched
 from jupyter_devtools.rehearsal.cuda.adoption import Adoption, drop_data_of_trained_leaf
 from jupyter_devtools.rehearsal.cuda.frameworks.distributed import is_only_finding_shapes, is_partly_here
+from jupyter_devtools.rehearsal.cuda.frameworks.host_data import (
+    HOST_FUNCTIONS,
+    made_on_host,
+    only_prepares_data,
+)
 from jupyter_devtools.rehearsal.cuda.frameworks.places import (
     DEVICES,
     GPU,
@@ -28,7 +33,6 @@ from jupyter_devtools.rehearsal.cuda.frameworks.places import (
     place_named,
     place_of,
     set_tag,
-    tag_of,
 )
 from jupyter_devtools.rehearsal.cuda.notes import OtherCardUsed, ShardRead, ValueAssumed
 from jupyter_devtools.rehearsal.cuda.operators.kernels import MetaKernels
@@ -43,9 +47,6 @@ _parse_to = torch._C._nn._parse_to
 _MOVES = frozenset({Tensor.to, Tensor.cuda, _parse_to})
 _READ_VALUES = frozenset({Tensor.item, Tensor.tolist, Tensor.numpy, Tensor.__float__, Tensor.__format__})
 _FROM_DATA = (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor)
-# It copies each sample with an operator of its own.
-_pad_sequence = torch._C._nn.pad_sequence
-_MOST_PADDED = 2**22
 # These do not use a tensor's data, so they must not cause its adoption.
 _ONLY_READ = (Tensor.size, Tensor.dim, Tensor.numel, Tensor.stride, Tensor.is_floating_point, Tensor.__hash__)
 
@@ -103,12 +104,11 @@ class CudaCalls(TorchFunctionMode):
         kwargs = kwargs or {}
         if is_only_finding_shapes():
             return func(*args, **kwargs)
-        if func is Tensor.__setitem__ and _stores_number_on_host(*args):
-            # A tokenizer may fill its tensor in this way, a million times.
-            with undispatched():
-                return func(*args)
-        if func is _pad_sequence and not kwargs and _are_small_and_on_host(args[0]):
-            return _made_on_host(partial(func, *args))
+        if func in HOST_FUNCTIONS and not kwargs and only_prepares_data(func, args):
+            return made_on_host(partial(func, *args))
+        if func is Tensor.new and args[0].is_sparse and args[0].is_meta:
+            # This old way to make a tensor, which `SparseAdam` takes, does not know sparse ones on meta.
+            return self._call_for(place_of(args[0]), torch.sparse_coo_tensor, args[1:], {"device": META})
         if func in _MOVES:
             self._note_other_cards(*args[:2], kwargs.get("device"))
         elif "device" in kwargs:
@@ -240,7 +240,7 @@ class CudaCalls(TorchFunctionMode):
         else:
             if isinstance(data, list | tuple) and any(isinstance(item, Tensor) for item in data):
                 data = [self._value(item) if isinstance(item, Tensor) else item for item in data]
-            tensor = _made_on_host(partial(func, data, *args[1:], **options, device=HOST))
+            tensor = made_on_host(partial(func, data, *args[1:], **options, device=HOST))
             if device is not None:
                 tensor = self._move(tensor, place_named(device))
         if kwargs.get("requires_grad"):
@@ -253,28 +253,6 @@ def tensor_type_name(kind: type | str) -> str:
     if isinstance(kind, str):
         return kind
     return f"{kind.__module__}.{kind.__name__}"
-
-
-def _stores_number_on_host(tensor: Tensor, key: object, value: object) -> bool:
-    return type(key) is int and type(value) in (int, float) and type(tensor) is Tensor and tensor.is_cpu
-
-
-def _are_small_and_on_host(tensors: Any) -> bool:
-    with undispatched():
-        if type(tensors) not in (list, tuple) or not all(type(tensor) is Tensor for tensor in tensors):
-            return False
-        are_plain = all(tensor.is_cpu and not tensor.requires_grad for tensor in tensors)
-        return are_plain and len(tensors) * max(map(Tensor.numel, tensors), default=0) <= _MOST_PADDED
-
-
-def _made_on_host(make: Callable[[], Tensor]) -> Tensor:
-    """Make a sample or a batch out of the card's sight, which is many times as fast."""
-    with undispatched():
-        tensor = make()
-        # The tag tells it from the tensors of earlier cells.
-        if tag_of(tensor) is None:
-            set_tag(tensor, Tag(HOST))
-    return tensor
 
 
 def _item(tensor: Tensor) -> object:

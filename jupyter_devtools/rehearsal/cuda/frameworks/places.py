@@ -3,13 +3,19 @@
 A meta tensor stands for one on the GPU, for a large one on the host, or for itself. A tag on its storage says which.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, UntypedStorage
 
 from jupyter_devtools.frameworks.torch.reading import undispatched
+from jupyter_devtools.rehearsal.cuda.frameworks.sparse_parts import (
+    SPARSE_LAYOUTS,
+    assemble,
+    is_coalesced,
+    parts_of,
+)
 
 if TYPE_CHECKING:
     from jupyter_devtools.rehearsal.cuda.values.recipes import Recipe
@@ -65,8 +71,8 @@ def tag_of(tensor: Tensor) -> Tag | None:
         return tag_of(getattr(tensor, _WRAPPED[type(tensor).__name__]))
     if type(tensor).__name__ == "ShardedTensor":
         return tag_of(tensor.local_tensor())  # type: ignore[attr-defined]
-    if tensor.layout is torch.sparse_coo:
-        tensor = _sparse_values(tensor)
+    if tensor.layout in SPARSE_LAYOUTS:
+        tensor = parts_of(tensor)[-1]
     try:
         return getattr(_storage_of(tensor), "_rehearsal", None)
     except RuntimeError:  # It has no storage, as under vmap.
@@ -76,15 +82,13 @@ def tag_of(tensor: Tensor) -> Tag | None:
 
 
 def set_tag(tensor: Tensor, tag: Tag) -> None:
-    if tensor.layout is torch.sparse_coo:
-        tensor = _sparse_values(tensor)
     if tensor.layout is torch.strided:
         _storage_of(tensor)._rehearsal = tag  # type: ignore[attr-defined]
-
-
-def _sparse_values(tensor: Tensor) -> Tensor:
-    with undispatched():
-        return tensor._values()
+    elif tensor.layout in SPARSE_LAYOUTS:
+        for part in parts_of(tensor):
+            # It may share a part with another tensor.
+            if tag_of(part) is None:
+                set_tag(part, replace(tag))
 
 
 def storage_place(storage: UntypedStorage) -> str | None:
@@ -117,6 +121,9 @@ def fills_storage(tensor: Tensor) -> bool:
 
 def meta_like(tensor: Tensor) -> Tensor:
     """Make a meta tensor of the same shape, strides and dtype. It has no tag yet."""
+    if tensor.layout in SPARSE_LAYOUTS:
+        parts = [torch.empty(part.shape, dtype=part.dtype, device=META) for part in parts_of(tensor)]
+        return assemble(tensor.layout, tensor.shape, parts, coalesced=is_coalesced(tensor))
     return torch.empty_strided(tensor.size(), tensor.stride(), dtype=tensor.dtype, device=META)
 
 

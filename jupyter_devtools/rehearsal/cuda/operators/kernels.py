@@ -60,7 +60,7 @@ class MetaKernels:
             call = replace(call, kwargs=call.kwargs | {"pin_memory": False})
         if place == HOST and self._should_compute(call, rule):
             return _compute_on_host(call)
-        if call.operator.written:
+        if call.operator.written and not rule.kernel_writes:
             return self._write(call, rule)
         if rule.kernel is not None:
             return rule.kernel(self, call, place)

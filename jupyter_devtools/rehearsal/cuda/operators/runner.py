@@ -22,7 +22,7 @@ from jupyter_devtools.rehearsal.cuda.frameworks.places import GPU, place_of
 from jupyter_devtools.rehearsal.cuda.memory.card_memory import CardMemory
 from jupyter_devtools.rehearsal.cuda.operators.collectives import Collectives
 from jupyter_devtools.rehearsal.cuda.operators.kernels import MetaKernels
-from jupyter_devtools.rehearsal.cuda.rules import rule_for
+from jupyter_devtools.rehearsal.cuda.rules import rule_for_call
 from jupyter_devtools.rehearsal.cuda.rules.registry import BranchContext, Scratch
 from jupyter_devtools.rehearsal.cuda.sizes import CUBLAS_WORKSPACE, cublas_workspace_bytes
 from jupyter_devtools.rehearsal.cuda.trace import (
@@ -59,8 +59,8 @@ class CardRunner(OperatorRunner):
         operator = call.operator
         if not operator.is_overload:
             raise NotImplementedError(f"A rehearsal cannot run {operator.name}, which needs the compiler.")
-        rule = rule_for(operator)
         with unobserved():
+            rule = rule_for_call(call)
             # Autograd breaks up a composite operator, so only in inference mode does one arrive whole.
             if rule.is_composite:
                 run_parts = partial(run_composite, operator.op, rule.branch, self._context)
@@ -78,7 +78,7 @@ class CardRunner(OperatorRunner):
             return result
 
     def after_operator(self, call: DispatchedCall, result: object) -> None:
-        rule = rule_for(call.operator)
+        rule = rule_for_call(call)
         if rule.is_composite or rule.is_view or rule.collective:
             return
         if rule.uses_cublas and _is_on_card(result):

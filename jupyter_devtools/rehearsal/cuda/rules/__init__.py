@@ -10,6 +10,7 @@ is one entry or one function in the file for its kind:
 - `scratch.py`: copies and workspaces inside a kernel, and the use of cuBLAS.
 - `sorting.py`, `distances.py`, `ctc.py`: the same for the kernels that sort, for `cdist`, and for `ctc_loss`.
 - `values.py`: operators that read values, or whose size depends on them.
+- `sparse.py`: all operators on sparse tensors. `rule_for_call` gives their rules in place of the usual ones.
 - `activations.py`: operators whose values are never worked out.
 - `in_place.py`: views, writes, and what autograd does in place.
 - `collectives.py`: the operators of torch.distributed.
@@ -28,6 +29,8 @@ from jupyter_devtools.rehearsal.cuda.rules import (  # noqa: F401
     rnn,
     scratch,
     sorting,
+    sparse,
     values,
 )
 from jupyter_devtools.rehearsal.cuda.rules.registry import rule_for as rule_for
+from jupyter_devtools.rehearsal.cuda.rules.sparse import rule_for_call as rule_for_call

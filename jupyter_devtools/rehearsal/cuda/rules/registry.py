@@ -68,6 +68,8 @@ class OperatorRule:
     meta_kernel: Callable[..., OperatorResult] | None = None
     # Runs in place of the meta kernel, unless the call writes to an argument. It is told the place of the results.
     kernel: Callable[["MetaKernels", "DispatchedCall", str], OperatorResult] | None = None
+    # Whether that also runs for a call that writes.
+    kernel_writes: bool = False
     # Turns the meta kernel's result into the one that CUDA's kernel gives.
     result_layout: Callable[[OperatorArgs, OperatorResult], OperatorResult] | None = None
     # Given real inputs on the host, tells whether the result gets real data too. By default it does.

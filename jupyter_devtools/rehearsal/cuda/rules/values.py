@@ -57,6 +57,11 @@ def _nonzero(kernels: "MetaKernels", call: DispatchedCall, place: str) -> Operat
     return kernels.run_on_values(call, place, takes_any_mask=True)
 
 
+def positions_of_nonzero(kernels: "MetaKernels", mask: Tensor, place: str) -> Tensor:
+    positions: Tensor = _nonzero(kernels, DispatchedCall(_NONZERO, (mask,), {}, [mask]), place)
+    return positions
+
+
 @declares("kernel", "aten.masked_select")
 def _masked_select(kernels: "MetaKernels", call: DispatchedCall, place: str) -> OperatorResult:
     data, mask = call.args
@@ -87,8 +92,7 @@ def _index(kernels: "MetaKernels", call: DispatchedCall, place: str) -> Operator
     indices: list[Tensor | None] = []
     for index in given_indices:
         if index is not None and index.dtype in (torch.bool, torch.uint8):
-            positions = _nonzero(kernels, DispatchedCall(_NONZERO, (index,), {}, [index]), place)
-            indices += positions.unbind(1)
+            indices += positions_of_nonzero(kernels, index, place).unbind(1)
         else:
             indices.append(index)
     return kernels.run_without_data(
