@@ -30,14 +30,15 @@ ENDLESS = 2**62
 # For how long a stream is read ahead. If all its items were of one size by then, the rest is taken to be too.
 _STREAM_SECONDS = 2.0
 _MOST_READ_AHEAD = 32
+# Fewer are a batch or a few settings, and no data set.
+_FEW_ITEMS = 16
 
 
 class CursorListener(Protocol):
-    # How many items all cursors have handed out.
-    read_count: int
-
     """The watch, as a cursor sees it."""
 
+    # How many items all cursors have handed out.
+    read_count: int
     # The generators that loops read from, oldest first. Their variables are part of those loops' state.
     generators: "weakref.WeakKeyDictionary[Any, None]"
 
@@ -85,6 +86,11 @@ class Cursor:
     def sizes(self) -> SizeTable | None:
         """The sizes of its items, or None if they are all alike."""
         return table_of_collection(self._items)
+
+    @property
+    def total_size(self) -> float:
+        """A number that tells its uneven items from others, in whatever order they come. 0 if they are even."""
+        return 0 if self.sizes is None or self.length < _FEW_ITEMS else float(self.sizes.sum())
 
     @property
     def hides_sizes(self) -> bool:

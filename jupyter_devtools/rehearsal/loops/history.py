@@ -16,6 +16,7 @@ _JITTER_BYTES = 2**16
 _ENOUGH_TO_SETTLE = 4
 _LEAST_SHARE_KEPT = 0.99
 _LEAST_FACTOR = 1.1
+_SAME_VOLUME_WITHIN = 0.05
 # A batch without padding spares a few operators.
 _SAME_WORK_WITHIN = 0.02
 
@@ -34,6 +35,8 @@ class Iteration:
         launches: Its stretch of the clock's log.
         changes: By how much each number, length and axis of the loop's state changed. None if that was not read.
         has_uneven_items: Whether it, or a loop within it, works on items of several sizes.
+        data_read: The total size of each uneven data set that a loop within it has run a model on.
+        volume: The bytes of all its allocations.
         drew_random: Whether it drew a random number in Python or NumPy, outside the loading of data.
         staged: A site that was made to take a branch or an extreme. Such an iteration says nothing of the run's time.
     """
@@ -50,6 +53,8 @@ class Iteration:
     observations: Observations
     changes: Snapshot | None
     has_uneven_items: bool
+    data_read: frozenset[float]
+    volume: int
     drew_random: bool
     staged: WatchSite | None
 
@@ -95,6 +100,14 @@ class Effect:
     @property
     def grows(self) -> bool:
         return bool(self.kept) or self.is_rising or self.has_longer_arrays
+
+    @property
+    def is_piling_up(self) -> bool:
+        """Whether it adds to what another kind of iteration has cleared, such as the graph between two updates."""
+        gaining = {sample.index for sample in self.samples if sample.gained_count > 0}
+        return (
+            not self.kept and self.example.index in gaining and any(index - 1 in gaining for index in gaining)
+        )
 
     @property
     def is_ramp(self) -> bool:
@@ -175,6 +188,8 @@ def effect_of(
     is_rising = not is_uneven and before.rise != last.rise
     if not is_uneven and before.work != last.work:
         return None
+    if not is_uneven and not is_rising and _differ_below_peak(alike[-4:]):
+        return None
     if is_rising and usual is None and not _is_smooth(alike):
         return None
     if _growing(before) - _growing(last) - shrunk:
@@ -195,6 +210,14 @@ def effect_of(
     # Another kind of iteration may give the gain back, as a step does with accumulated gradients.
     grows = not is_uneven and before.gain > 0 and last.gain > 0 and last.end_bytes > before.end_bytes
     return None if grows and not kept and not effect.has_longer_arrays else effect
+
+
+def _differ_below_peak(alike: Sequence[Iteration]) -> bool:
+    """Batches may differ unseen while the optimizer's step is the peak, until one is large enough to pass that."""
+    # One in which a loop has jumped has not made all its allocations.
+    count = alike[-1].work.allocations
+    volumes = [seen.volume for seen in alike if seen.work.allocations == len(seen.numbers) == count]
+    return bool(volumes) and not isclose(min(volumes), max(volumes), rel_tol=_SAME_VOLUME_WITHIN)
 
 
 def _growing(iteration: Iteration) -> set[Key]:

@@ -10,8 +10,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from jupyter_devtools.frameworks.torch.reading import unobserved
+from jupyter_devtools.frameworks.torch.reading import undispatched, unobserved
 from jupyter_devtools.rehearsal import libraries
+from jupyter_devtools.rehearsal.cuda.values.recipes import value_of
+from jupyter_devtools.rehearsal.loops.enlarging import shape_of
 
 # One row for each item, and one column for each length or number in it.
 SizeTable: TypeAlias = NDArray[np.float64]
@@ -34,6 +36,9 @@ def sizes_of(item: Any, *, counts_numbers: bool, depth: int = 0) -> list[float]:
             if item.requires_grad or isinstance(item, torch.nn.Parameter):
                 raise UnlikeItemsError
             return [*item.shape, item.numel() * item.element_size()]
+    if isinstance(item, np.ndarray) and item.ndim == 1 and item.dtype.kind in "OU":
+        # Its bytes say nothing of its texts.
+        return _sizes_of_list(item.tolist(), depth)
     if isinstance(item, np.ndarray):
         return [*item.shape, item.nbytes]
     if isinstance(item, _NUMBERS):
@@ -106,18 +111,33 @@ def as_table(rows: list[list[float]]) -> SizeTable:
 
 def table_of_collection(items: Any) -> SizeTable | None:
     """Measure the items of a list, a tuple or an array. Return None if they are all of one size."""
-    if isinstance(items, range):
+    if isinstance(items, range) or not len(items):
         return None
-    if isinstance(items, np.ndarray) and items.dtype.kind not in "OU":
-        is_of_numbers = items.ndim == 1 and items.dtype.kind in "iu"
-        return (
-            varying(np.stack([items, -items.astype(np.int64)], axis=1).astype(np.float64))
-            if is_of_numbers
-            else None
-        )
     if isinstance(items, torch.Tensor):
-        return None
+        items = integers_in(items) if len(shape_of(items)) == 1 else None
+        return None if items is None else table_of_collection(items)
+    if isinstance(items, np.ndarray) and items.dtype.kind not in "OU":
+        return _table_of_integers(items) if items.ndim == 1 and items.dtype.kind in "iu" else None
+    if type(items[0]) is int and all(type(item) is int for item in items):
+        return _table_of_integers(items)
     return varying(np.hstack([table_of(items, counts_numbers=True), _settings_of(items)]))
+
+
+def _table_of_integers(items: Any) -> SizeTable | None:
+    """Each may be a length. Numbers that only rise may be offsets, and then their steps are the lengths."""
+    numbers = np.asarray(items, np.float64)
+    columns = [numbers, -numbers]
+    steps = np.diff(numbers)
+    if len(steps) and (steps >= 0).all():
+        columns += [np.append(steps, steps[-1]), np.append(steps[0], steps)]
+    return varying(np.stack(columns, axis=1))
+
+
+def integers_in(tensor: torch.Tensor) -> np.ndarray | None:
+    """Return a tensor's numbers, if they are whole and known."""
+    with undispatched():
+        known = None if tensor.is_floating_point() else value_of(tensor)
+        return None if known is None or known.is_assumed else known.tensor.numpy()
 
 
 def _settings_of(items: Sequence[object]) -> SizeTable:

@@ -276,12 +276,23 @@ class JumpPlanner:
             # A number that has left its line in this kind of iteration will do so again, in a way that is not known.
             if kind.seen and kind.seen[-1].index in breaks and len(kinds) > 1:
                 effect = None
+            if self._reads_other_data_each_time(kind.seen):
+                effect = None
+            if effect is not None and effect.is_piling_up and len(kinds) == 1:
+                # Nothing is left to clear the pile, so it has to be seen as growth.
+                effect = None
             if effect is not None and (effect.kept or effect.has_longer_arrays) and not self._may_grow:
                 effect = None
             if effect is not None and not effect.kept and not effect.is_rising:
                 self.known.append(effect)
             effects.append(effect)
         return effects
+
+    def _reads_other_data_each_time(self, seen: Sequence[Iteration]) -> bool:
+        """Any shard or fold may have the longest sample. Among drawn ones, the largest are put in."""
+        if self._outlook.scattered or any(iteration.has_bent_draw for iteration in seen):
+            return False
+        return len({iteration.data_read for iteration in seen}) > 1
 
     def _has_chance_within(self, seen: Sequence[Iteration]) -> bool:
         """An inner loop takes a random branch more or less often in each run, so no two of these are the same."""
@@ -312,6 +323,7 @@ class JumpPlanner:
     def _first_to_run(self, kinds: Sequence[_Kind], effects: Sequence[Effect | None], window: int) -> int:
         grows = any(effect.grows for effect in effects if effect)
         has_end = window == self._outlook.remaining
+        piles_up = has_end and effects[0] is not None and effects[0].is_piling_up
         distances = [window - 1]
         # The last batch may be short, so the one before it may have to stand for the others.
         if has_end and window > 1 and self._outlook.may_end_short and (grows or not kinds[0].seen):
@@ -319,7 +331,7 @@ class JumpPlanner:
         for kind, effect in zip(kinds, effects, strict=True):
             if effect is None:
                 distances.append(int(kind.distances[0]))
-            elif grows or kind.seen[-1] not in self._settled:
+            elif grows or piles_up or kind.seen[-1] not in self._settled:
                 distances.append(int(kind.distances[-1]))
         largest = self._distance_to_largest(min(distances), grows=grows)
         if any(effect.is_ramp for effect in effects if effect):

@@ -15,6 +15,7 @@ from torch.utils.data import (
     RandomSampler,
     Subset,
     TensorDataset,
+    WeightedRandomSampler,
     default_collate,
 )
 
@@ -27,8 +28,10 @@ from jupyter_devtools.rehearsal.loops.item_sizes import (
     sizes_of,
     varying,
 )
+from jupyter_devtools.rehearsal.loops.rewriting import DRAWS
 from jupyter_devtools.rehearsal.loops.sample_sizes import SampleMeasurer, SampleSizes, has_padding
 from jupyter_devtools.rehearsal.loops.sites import SiteKind, WatchSite
+from jupyter_devtools.source.location import is_users_file
 
 # In a larger batch of samples that are all of one size, this many are loaded and then repeated.
 _MOST_LOADED = 128
@@ -48,6 +51,9 @@ _FIRST_SAMPLES = 12
 class LoadingListener(CursorListener, Protocol):
     def loading(self) -> AbstractContextManager[None]:
         """Within this, the code prepares data, and its tests say nothing about the loop."""
+
+    def watching_again(self) -> AbstractContextManager[None]:
+        """Within this, a part of the loading counts as the loop's own code."""
 
     def takes_worst_order(self) -> bool:
         """Tell whether shuffled samples are to meet in the way that takes the most."""
@@ -95,6 +101,8 @@ class LoaderWatch:
     def _fetch_few(self, loader: DataLoader[Any], fetch: Function, index: Any) -> object:
         """Loading images, or the batches of thousands that `--fit` tries, would take most of a rehearsal's time."""
         __tracebackhide__ = True
+        if _draws_numbers(loader.collate_fn):
+            return self._fetch_watching_collation(loader, fetch, index)
         is_large = loader.batch_sampler is not None and len(index) > _MOST_LARGE_LOADED
         loads_in_bulk = hasattr(loader.dataset, "__getitems__") and not isinstance(loader.dataset, Subset)
         count = self._count_to_load(loader, index) if is_large and not loads_in_bulk else None
@@ -113,6 +121,18 @@ class LoaderWatch:
         few = [index[position * len(index) // count] for position in range(count)]
         with replaced(fetch.__self__, "collate_fn", collate_repeated):  # type: ignore[attr-defined]
             return self._fetch(fetch, few)
+
+    def _fetch_watching_collation(self, loader: DataLoader[Any], fetch: Function, index: Any) -> object:
+        """A function that makes the batch may draw its size, as in training at several scales."""
+        __tracebackhide__ = True
+
+        def collate(samples: Any) -> object:
+            __tracebackhide__ = True
+            with self.reader.watching_again():
+                return loader.collate_fn(samples)
+
+        with replaced(fetch.__self__, "collate_fn", collate):  # type: ignore[attr-defined]
+            return self._fetch(fetch, index)
 
     def _count_to_load(self, loader: DataLoader[Any], index: Any) -> int | None:
         """Return how many samples can stand for a batch, or None if they differ in size."""
@@ -161,7 +181,6 @@ class _BatchCursor(Cursor):
         self._loader = loader
         self._dataset = loader.dataset
         self._stacks = _stacks(loader)
-        self._shuffles = _shuffles(loader)
         self._repeats = False
         self._is_trimmed = False
 
@@ -250,9 +269,15 @@ class _BatchCursor(Cursor):
         return _sizes_of_batches(samples.table, self._items[: self.length])
 
     def _let_longest_meet(self, sizes: SizeTable) -> None:
-        """The longest source and the longest target may be of two samples, and be shuffled into one batch."""
+        """The longest source and the longest target may be of two samples, and be shuffled into one batch.
+
+        A sampler that draws with replacement may leave them out of this epoch, and come to them in another.
+        """
         longest = _longest_in_each_respect(sizes)
-        if not self._shuffles or len(longest) == 1:
+        sampler = _sampler_of(self._loader)
+        if not isinstance(sampler, RandomSampler | WeightedRandomSampler):
+            return
+        if len(longest) == 1 and any(longest[0] in batch for batch in self._items):
             return
         # The last batch may be short.
         coming = range(self.position, min(self.length, len(self._items)) - 1)
@@ -272,6 +297,11 @@ class _BatchCursor(Cursor):
         return np.append(counts, len(self._items[-1]))[:, None]
 
     @property
+    def total_size(self) -> float:
+        samples = None if self._is_stacked else self._sample_sizes()
+        return 0 if samples is None or samples.table is None else float(samples.table.sum())
+
+    @property
     def hides_sizes(self) -> bool:
         return False
 
@@ -284,16 +314,21 @@ class _BatchCursor(Cursor):
         return Unmeasured(seen_count, have_varied=samples.table is not None)
 
 
+def _draws_numbers(collate: Any) -> bool:
+    code = getattr(collate, "__code__", None) or getattr(type(collate).__call__, "__code__", None)
+    return code is not None and is_users_file(code.co_filename) and not DRAWS.isdisjoint(code.co_names)
+
+
 def _stacks(loader: DataLoader[Any]) -> bool:
     """Tell whether a loader stacks several samples, which takes their arrays to be all of one size."""
     return loader.collate_fn is default_collate and (loader.batch_size or 0) > 1
 
 
-def _shuffles(loader: Any) -> bool:
+def _sampler_of(loader: Any) -> object:
     """A library may wrap the sampler of batches in one of its own."""
     while getattr(loader, "batch_sampler", None) is not None:
         loader = loader.batch_sampler
-    return isinstance(getattr(loader, "sampler", None), RandomSampler)
+    return getattr(loader, "sampler", None)
 
 
 def _longest_in_each_respect(sizes: SizeTable) -> list[int]:

@@ -39,6 +39,7 @@ class RunProgress:
     Attributes:
         requested_bytes: The bytes asked for. Unlike the blocks' sizes, they repeat exactly.
         peak_bytes: The most of those so far.
+        volume: All that have been asked for, freed or not.
         levels: Those after each allocation, by its number.
         alive: The bytes of each allocation that is alive, by its number, oldest first.
         module_depth: How many modules are being called.
@@ -48,6 +49,7 @@ class RunProgress:
         self.clock = Clock(trace)
         self.requested_bytes = 0
         self.peak_bytes = 0
+        self.volume = 0
         self.levels = array("q")
         self.alive: dict[int, int] = {}
         self.module_depth = 0
@@ -75,6 +77,7 @@ class RunProgress:
 
     def _read_allocation(self, event: Allocated) -> None:
         self.requested_bytes += event.nbytes
+        self.volume += event.nbytes
         self.levels.append(self.requested_bytes)
         self.peak_bytes = max(self.peak_bytes, self.requested_bytes)
         if event.nbytes:

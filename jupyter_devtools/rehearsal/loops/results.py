@@ -19,7 +19,7 @@ from jupyter_devtools.source.location import Source, is_users_file
 # Python's collector was seen to leave the cycles of some fifty iterations at a time.
 _ITERATIONS_OF_GARBAGE = 100
 _GAINS_KEPT = 3
-_NOTABLE_SHARE_OF_PEAK = 0.01
+_NOTABLE_SHARE_OF_PEAK = 0.1
 
 
 @dataclass

@@ -52,7 +52,11 @@ _MIDDLE = "__middle_of_chain__"
 _COMPILERS = re.compile("jit|vectorize")
 _LEARNING_RATE = re.compile(r"\[.lr.\]|get_(last_)?lr\(|^(current_)?lr\b")
 # The functions that `LoopWatch.visible` has stand-ins for.
-_WATCHED_FUNCTIONS = {
+DRAWS = frozenset(
+    {"choice", "choices", "sample", "randint", "randrange", "integers", "uniform"}
+    | {"gauss", "normal", "normalvariate", "poisson"}
+)
+_WATCHED_FUNCTIONS = DRAWS | {
     "enumerate",
     "zip",
     "map",
@@ -62,8 +66,6 @@ _WATCHED_FUNCTIONS = {
     "islice",
     "cycle",
     "count",
-    *("choice", "choices", "sample", "randint", "randrange", "integers", "uniform"),
-    *("gauss", "normal", "normalvariate", "poisson"),
 }
 # Where a wave has its first crest. So many crests and troughs are known to the watch.
 _FIRST_CRESTS = {"sin": math.pi / 2, "cos": 0}

@@ -33,6 +33,7 @@ class RunningLoop:
 
     Attributes:
         observations: Those of the iteration that is running.
+        data_read: The total size of each uneven data set that its inner loops have run a model on.
         is_observing: False while the loop does nothing on the card.
     """
 
@@ -40,6 +41,7 @@ class RunningLoop:
         self.observations: Observations = {}
         self.is_observing = True
         self.has_uneven_items = False
+        self.data_read: set[float] = set()
         self._run = run
         self._progress = run.progress
         self._site = site
@@ -207,6 +209,7 @@ class RunningLoop:
             self._run.memory.count_frees()
             self._work_before = self._progress.work()
             self._bytes_before = self._progress.requested_bytes
+            self._volume_before = self._progress.volume
             self._count_before = len(self._progress.alive)
             self._random_before = random_state() if self._is_active and self._may_skip else None
             self._random_in_loading = self._run.loading_count
@@ -232,6 +235,8 @@ class RunningLoop:
             observations=self.observations,
             changes=None,
             has_uneven_items=self.has_uneven_items,
+            data_read=frozenset(self.data_read),
+            volume=progress.volume - self._volume_before,
             drew_random=has_drawn and self._run.loading_count <= self._random_in_loading + 1,
             staged=self._run.uncertainty.staged,
         )
@@ -247,6 +252,7 @@ class RunningLoop:
         self._tell_parent()
         self.observations = {}
         self.has_uneven_items = False
+        self.data_read = set()
         self._run.refresh()
 
     def _skip_ahead(self) -> bool:
@@ -262,3 +268,4 @@ class RunningLoop:
         if self._parent is not None:
             add_observations(self._parent.observations, self.observations)
             self._parent.has_uneven_items |= self.has_uneven_items
+            self._parent.data_read |= self.data_read

@@ -5,6 +5,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,14 @@ from torch.utils.data import Subset, TensorDataset
 
 from jupyter_devtools.frameworks.torch.reading import undispatched
 from jupyter_devtools.rehearsal import libraries
-from jupyter_devtools.rehearsal.cuda.values.recipes import value_of
-from jupyter_devtools.rehearsal.loops.item_sizes import SizeTable, as_table, sizes_of, table_of, varying
+from jupyter_devtools.rehearsal.loops.item_sizes import (
+    SizeTable,
+    as_table,
+    integers_in,
+    sizes_of,
+    table_of,
+    varying,
+)
 
 # So many samples are always looked at, and more for as long as this. If a larger one may yet come, it takes longer.
 _LEAST_SAMPLES = 32
@@ -34,30 +41,61 @@ class SampleSizes(NamedTuple):
     unseen_count: int = 0
 
 
+@dataclass
+class _Measured:
+    """A data set as it was when it was measured. The reference tells it from another that has got the same id."""
+
+    dataset: Callable[[], Any]
+    length: int
+    numbers: dict[str, float]
+    probe: list[list[float]]
+    sizes: SampleSizes | None
+
+
 class SampleMeasurer:
     """Measures each data set once. The user's code runs within `loading`."""
 
     def __init__(self, loading: Callable[[], AbstractContextManager[None]]) -> None:
         self._loading = loading
-        # By the data set's id. The reference tells it from another that has got the same id.
-        self._known: dict[tuple[int, bool], tuple[Callable[[], object], int, SampleSizes | None]] = {}
+        # By the data set's id, and whether padding was left out.
+        self._known: dict[tuple[int, bool], _Measured] = {}
 
     def sizes_of(self, dataset: Any, *, without_padding: bool = False) -> SampleSizes | None:
         """Return None if the samples cannot be measured. `without_padding` measures only the lengths of padded rows."""
         key = (id(dataset), without_padding)
         try:
-            length = len(dataset)
-            alive, known_length, sizes = self._known.get(key, (lambda: None, 0, None))
-            if alive() is dataset and known_length == length:
-                return sizes
+            known = self._known.get(key)
+            if known is not None and self._still_holds(known, dataset):
+                return known.sizes
             with self._loading():
                 sizes = self._measure(dataset, without_padding)
+            probe = self._probe(dataset, sizes)
         # The code may never come to the sample that fails.
         except Exception:
             return None
         if type(dataset).__weakrefoffset__:
-            self._known[key] = (weakref.ref(dataset), length, sizes)
+            self._known[key] = _Measured(
+                weakref.ref(dataset), len(dataset), _numbers_of(dataset), probe, sizes
+            )
         return sizes
+
+    def _still_holds(self, known: _Measured, dataset: Any) -> bool:
+        """A new number may be a longer limit on the samples' length, or only the seed of an epoch."""
+        if known.length != len(dataset) or known.dataset() is not dataset:
+            return False
+        numbers = _numbers_of(dataset)
+        if numbers != known.numbers and self._probe(dataset, known.sizes) != known.probe:
+            return False
+        known.numbers = numbers
+        return True
+
+    def _probe(self, dataset: Any, sizes: SampleSizes | None) -> list[list[float]]:
+        """Measure the longest samples, which a new limit would change."""
+        if sizes is None or not _numbers_of(dataset):
+            return []
+        order = np.arange(len(dataset)) if sizes.table is None else np.argsort(-sizes.table.sum(axis=1))
+        with self._loading():
+            return [sizes_of(dataset[int(index)], counts_numbers=False) for index in order[:_LEAST_SAMPLES]]
 
     def _measure(self, dataset: Any, without_padding: bool) -> SampleSizes | None:
         if type(dataset) is TensorDataset:
@@ -74,6 +112,11 @@ class SampleMeasurer:
         with suppress(Exception), undispatched():
             return _measure_by_loading(dataset, without_padding)
         return _measure_by_loading(dataset, without_padding)
+
+
+def _numbers_of(dataset: object) -> dict[str, float]:
+    attributes = getattr(dataset, "__dict__", {})
+    return {name: value for name, value in attributes.items() if isinstance(value, int | float)}
 
 
 def has_padding(sample: object) -> bool:
@@ -93,7 +136,7 @@ def _measure_without_loading(dataset: Any) -> SampleSizes | None:
 
 def _lengths_in_tensors(tensors: Sequence[torch.Tensor]) -> SizeTable | None:
     """A loop may trim its padded texts to the longest of each batch, by their mask."""
-    arrays = [_integers_in(tensor) for tensor in tensors if tensor.dim() == 2]
+    arrays = [integers_in(tensor) for tensor in tensors if tensor.dim() == 2]
     columns = [_unpadded_lengths(array) for array in arrays if array is not None]
     return varying(np.stack(columns, axis=1).astype(np.float64)) if columns else None
 
@@ -105,16 +148,10 @@ def _unpadded_lengths(rows: np.ndarray) -> np.ndarray:
     return lengths
 
 
-def _integers_in(tensor: torch.Tensor) -> np.ndarray | None:
-    with undispatched():
-        known = None if tensor.is_floating_point() else value_of(tensor)
-        return None if known is None or known.is_assumed else known.tensor.numpy()
-
-
 def _rows_of_integers(sample: object) -> Iterator[np.ndarray]:
     """Find the parts of a sample that may be a text's tokens or their mask."""
     if isinstance(sample, torch.Tensor):
-        sample = _integers_in(sample) if sample.squeeze().dim() == 1 else None
+        sample = integers_in(sample) if sample.squeeze().dim() == 1 else None
     if isinstance(sample, list) and sample and all(isinstance(part, int) for part in sample):
         sample = np.array(sample)
     if isinstance(sample, np.ndarray) and sample.squeeze().ndim == 1 and sample.dtype.kind in "biu":

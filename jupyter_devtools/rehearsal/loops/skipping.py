@@ -3,7 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from jupyter_devtools.rehearsal.loops.cursors import ENDLESS
+from jupyter_devtools.rehearsal.loops.cursors import ENDLESS, Unmeasured
 from jupyter_devtools.rehearsal.loops.forecasts import TooEarlyError
 from jupyter_devtools.rehearsal.loops.functions import watch_methods
 from jupyter_devtools.rehearsal.loops.history import Effect, Iteration, changes_between
@@ -142,7 +142,7 @@ class Skipper:
         while outlook.remaining > 1:
             jump = self._plan(outlook)
             if jump.length:
-                self._record.unmeasured = self._record.unmeasured or outlook.unmeasured
+                self._note_unmeasured(outlook)
             if jump.is_endless:
                 return not self._has_run_enough(jump)
             if not jump.length:
@@ -153,6 +153,15 @@ class Skipper:
                 break
             outlook = self._outlook()
         return True
+
+    def _note_unmeasured(self, outlook: Outlook) -> None:
+        """Items that only name the data are judged by those that have run."""
+        named = (
+            Unmeasured(self._record.ran, have_varied=False)
+            if outlook.hides_sizes and not outlook.scattered
+            else None
+        )
+        self._record.unmeasured = self._record.unmeasured or outlook.unmeasured or named
 
     def _is_planning(self) -> bool:
         if not self.history:
@@ -179,6 +188,10 @@ class Skipper:
         outlook = Outlook(self.history, self._index - 1, self._earlier.forecasts)
         if outlook.has_uneven_items and not outlook.hides_sizes and self._parent is not None:
             self._parent.has_uneven_items = True
+            if self.history[-1].work.model_calls:
+                self._parent.data_read |= {
+                    source.cursor.total_size for source in outlook.sources if source.cursor
+                }
         return outlook
 
     def _is_short(self, outlook: Outlook) -> bool:

@@ -155,6 +155,20 @@ class WatchedRun:
             self._loading_depth -= 1
             self.refresh()
 
+    @contextmanager
+    def watching_again(self) -> Iterator[None]:
+        """Take back the innermost `loading` within the block."""
+        if self.is_other_thread():
+            yield
+            return
+        self._loading_depth -= 1
+        self.refresh()
+        try:
+            yield
+        finally:
+            self._loading_depth += 1
+            self.refresh()
+
     def cursor_site_of(self, loop: WatchSite, kind: SiteKind = SiteKind.CURSOR) -> WatchSite:
         if loop not in self._cursor_sites:
             self._cursor_sites[loop] = WatchSite(kind, loop.file, loop.line)

@@ -374,7 +374,7 @@ def test_growth_is_named_by_its_loop_unless_it_is_small_and_given_back(notebook)
         "    del outputs"
     )
     assert notebook.rehearse(cell.format(20)).is_steady
-    growing = notebook.rehearse(cell.format(2000))
+    growing = notebook.rehearse(cell.format(5000))
     assert not growing.is_steady
     assert growing.loops[0].bytes_per_iteration == 2**16
 
@@ -391,10 +391,24 @@ def test_early_stopping_before_a_late_peak_is_named(notebook):
 
 def test_the_time_limit_names_a_loop_that_has_to_run_whole(notebook):
     report = notebook.rehearse(
-        "import itertools, time\nticks = itertools.count()\nhidden = map(int, ticks).__next__\n"
-        "for step in range(10**6):\n    torch.ones(8, device='cuda')\n    time.monotonic()\n"
-        "    if hidden() == 900_000:\n        torch.ones(2**20, device='cuda')",
-        "--on t4 --time-limit 3",
+        "import ctypes\ncount = ctypes.c_long()\nfor step in range(10**6):\n    torch.ones(8, device='cuda')\n"
+        "    count.value += 1\n    if count.value == 900_000:\n        torch.ones(2**20, device='cuda')",
+        "--on t4 --time-limit 2",
     )
     assert report.unseen[0].cause == "time-limit"
     assert "so the rehearsal runs each of its iterations" in repr(report)
+
+
+def test_results_since_the_last_flush_are_still_there_after_the_loop(notebook):
+    report = notebook.rehearse(
+        "pile = []\nfor step in range(5900):\n    pile.append(torch.ones(2**16, device='cuda'))\n"
+        "    if step % 1000 == 999:\n        pile = []"
+    )
+    assert report.end_bytes == 900 * MIB / 4
+
+
+def test_data_that_is_read_by_name_is_said_to_be_taken_alike(notebook):
+    report = notebook.rehearse(
+        "for name in [f'{n:04}.npy' for n in range(5000)]:\n    torch.ones(8, device='cuda')"
+    )
+    assert "were of one size, so the rest were taken to be too" in repr(report)

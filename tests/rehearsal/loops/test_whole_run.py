@@ -152,6 +152,30 @@ LATE_PEAKS = {
     "    if step == 7777: train(long)",
     "a list of intervals": f"{STEPS}    for interval, x in [(10, short), (7777, long)]:\n"
     "        if step % interval == interval - 1: train(x)",
+    "doubled in each epoch": "rows = 1\nfor epoch in range(19):\n"
+    "    for step in range(99): train(torch.ones(rows, 1)); torch.ones(2**20, device='cuda')\n    rows *= 2",
+    "a word in a list of settings": "for mode in [dict(phase='train')] * 900 + [dict(phase='valid')] * 2 + "
+    "[dict(phase='train')] * 99:\n    train(long if mode['phase'] == 'valid' else short)",
+    "offsets": "ends, rows = np.cumsum([0, *map(len, data)]), torch.cat(data)\n"
+    "for start, end in zip(ends, ends[1:]): train(rows[start:end])",
+    "lengths in a tensor": "for rows in torch.tensor(list(map(len, data))): train(torch.ones(int(rows), 1))",
+    "an array of texts in parts": "texts = np.array(['a'] * 3500 + ['a' * 2**10] + ['a'] * 499)\n"
+    "for part in np.array_split(texts, 1000): train(torch.ones(max(map(len, part)) * 2**8, 1))",
+    "drawn with replacement": "sampler = torch.utils.data.WeightedRandomSampler([1] * 4000, 200)\n"
+    "for epoch in range(999):\n"
+    "    for x in DataLoader(Texts(), 4, sampler=sampler, collate_fn=pad_sequence): train(x)",
+    "one of several shards": "for start in range(2500, 4000, 250):\n"
+    "    shard = [x[: len(x) - start // 250 % 7 * (i == 0)] for i, x in enumerate(data[start : start + 250][::-1])]\n"
+    "    for x in DataLoader(shard, 2, collate_fn=torch.cat): train(x)",
+    "a scale that the collation draws": "def collate(rows):\n"
+    "    return torch.ones(random.choice(range(8, 2**18 + 9, 2**10)) if random.random() < 0.001 else 8, 1)\n"
+    "for x in DataLoader(range(10**5), 4, collate_fn=collate): train(x)",
+    "a limit on the length that is raised": "texts = Texts()\ntexts.limit = 6\nwhole = Texts.__getitem__\n"
+    "Texts.__getitem__ = lambda self, index: whole(self, index)[: self.limit]\nfor epoch in range(30):\n"
+    "    if epoch == 20: texts.limit = 2**16\n    for x in DataLoader(texts, 4, collate_fn=pad_sequence): train(x)",
+    "the other field, in later epochs": "pairs = [(x[::2], y[::4]) for x, y in zip(data, data[::-1])]\n"
+    "loader = DataLoader(pairs, batch_size=None)\nfor epoch in range(30):\n"
+    "    for x, y in loader: train(x); train(y.repeat(4 if epoch > 20 else 1, 1))",
     "collected in NumPy": "rows = []\nfor _ in range(2**15): rows.extend(short.cuda().cpu().numpy())\n"
     "train(torch.tensor(np.array(rows)))",
 }
