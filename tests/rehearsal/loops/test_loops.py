@@ -412,3 +412,13 @@ def test_data_that_is_read_by_name_is_said_to_be_taken_alike(notebook):
         "for name in [f'{n:04}.npy' for n in range(5000)]:\n    torch.ones(8, device='cuda')"
     )
     assert "were of one size, so the rest were taken to be too" in repr(report)
+
+
+def test_assumed_probabilities_can_be_drawn_from_and_thresholded(notebook):
+    report = notebook.rehearse(
+        "import numpy as np\npolicy = nn.Linear(8, 6).cuda()\nfor step in range(1000):\n"
+        "    chances = policy(torch.ones(32, 8, device='cuda')).softmax(1).detach().cpu()\n"
+        "    np.random.choice(6, p=chances[0].numpy())\n    assert np.allclose(chances.numpy().sum(1), 1)\n"
+        "    precision = 1 / int((chances.numpy()[:, 0] > 0.5).sum())"
+    )
+    assert (report.fits, report.unseen) == (True, ())

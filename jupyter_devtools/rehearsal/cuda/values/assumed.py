@@ -10,6 +10,7 @@ from torch import Tensor
 MAX_ELEMENTS = 2**22
 # A row of scores up to this length is a choice among experts or classes. A longer one is a vocabulary.
 MAX_CHOICES = 512
+_LIKELIEST = 0.75
 
 
 def assumed_values(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -27,4 +28,11 @@ def assumed_values(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     # Each row peaks one place further on, so that a router gives all experts as many tokens. A tie would spoil that.
     peaks = length // 2 + torch.arange(prod(shape[:-1]), device="cpu")[:, None]
     places_after_peak = (torch.arange(length, device="cpu") - peaks) % length
-    return (0.5 + 0.5 / (1 + places_after_peak)).to(dtype).view(shape)
+    scores = 0.5 + 0.5 / (1 + places_after_peak)
+    if len(shape) <= 2:
+        # They may be probabilities, whose sum is checked. The peak stays above a half, which is the usual threshold.
+        others = scores * (places_after_peak > 0)
+        scores = torch.where(
+            others > 0, others / others.sum(dim=1, keepdim=True) * (1 - _LIKELIEST), _LIKELIEST
+        )
+    return scores.to(dtype).view(shape)
