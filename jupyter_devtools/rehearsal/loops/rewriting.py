@@ -245,7 +245,8 @@ class _Rewriter(ast.NodeTransformer):
         )
 
     def visit_If(self, branch: ast.If) -> ast.AST:
-        sides = (side_of(branch.orelse), side_of(branch.body))
+        is_in_loop = not self._is_in_helper
+        sides = (side_of(branch.orelse, is_in_loop=is_in_loop), side_of(branch.body, is_in_loop=is_in_loop))
         branch.test = self._test(branch.test, sides, names_in([*branch.body, *branch.orelse], ast.Store))
         branch.body = self._visit_block(branch.body)
         branch.orelse = self._visit_block(branch.orelse)
@@ -356,6 +357,8 @@ class _Rewriter(ast.NodeTransformer):
             call.func = self._call("visible", call, self._site(SiteKind.CURSOR, call), call.func)
         elif self._is_users and not any(isinstance(argument, ast.Starred) for argument in call.args):
             call.args = self._arguments_of_hidden_test(call)
+            if _gives_plain_number(call.func):
+                call.func = self._call("keeping_mark", call, self._site(SiteKind.CURSOR, call), call.func)
         return call
 
     def _arguments_of_hidden_test(self, call: ast.Call) -> list[ast.expr]:
@@ -398,6 +401,14 @@ def _method_call(owner: str, method: str, place: ast.AST, *arguments: ast.expr) 
         node.end_lineno = node.lineno
         node.end_col_offset = node.col_offset
     return call
+
+
+def _gives_plain_number(function: ast.expr) -> bool:
+    """Tell whether a function's result would no longer show that it comes from an assumed number."""
+    match function:
+        case ast.Name("float") | ast.Attribute(ast.Name("math")) | ast.Attribute(_, "index"):
+            return True
+    return False
 
 
 def _may_crop(key: ast.expr) -> bool:

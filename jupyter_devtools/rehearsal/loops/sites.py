@@ -84,8 +84,9 @@ class Side(Enum):
     NOTHING = auto()
     # It may take memory.
     WORK = auto()
-    # It leaves out the rest of the iteration or of the function, or raises an error.
+    # It leaves out the rest of the iteration or of the function.
     SKIP = auto()
+    ERROR = auto()
     LOOP_END = auto()
 
 
@@ -132,13 +133,13 @@ def register(site: WatchSite) -> int:
     return len(SITES) - 1
 
 
-def side_of(code: Iterable[ast.AST]) -> Side:
-    """Tell what one branch of an `if` does."""
+def side_of(code: Iterable[ast.AST], *, is_in_loop: bool = False) -> Side:
+    """Tell what one branch of an `if` does. `is_in_loop` says that a `return` would leave one."""
     parts = list(code)
-    if any(isinstance(part, ast.Break) for part in parts):
+    if any(isinstance(part, ast.Break) or (is_in_loop and isinstance(part, ast.Return)) for part in parts):
         return Side.LOOP_END
     if any(isinstance(part, ast.Raise) or _calls_exit(part) for part in parts):
-        return Side.SKIP
+        return Side.ERROR
     if any(map(may_take_memory, parts)) or any(map(_may_choose_size, parts)):
         return Side.WORK
     if any(isinstance(part, ast.Continue | ast.Return) for part in parts):
@@ -214,7 +215,7 @@ def called_name(call: ast.Call) -> str | None:
 
 
 def names_in(code: Iterable[ast.AST], context: type[ast.Load | ast.Store]) -> frozenset[str]:
-    """List the names and attributes that code reads, or those that it assigns."""
+    """List the names, attributes and keys that code reads, or those that it assigns."""
     return frozenset(_names(code, context))
 
 
@@ -223,6 +224,9 @@ def _names(code: Iterable[ast.AST], context: type[ast.Load | ast.Store]) -> Iter
         for node in ast.walk(part):
             if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, context):
                 yield node.id if isinstance(node, ast.Name) else node.attr
+            match node:
+                case ast.Subscript(_, ast.Constant(str() as key), used) if isinstance(used, context):
+                    yield key
 
 
 def _calls_exit(statement: ast.AST) -> bool:

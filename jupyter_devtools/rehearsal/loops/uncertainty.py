@@ -16,6 +16,7 @@ from jupyter_devtools.source.location import Source
 _TIMES_TO_WORK = 2
 # A loop that cannot be skipped through has to end some time.
 _MOST_EXITS_PASSED = 100
+_LEAVE_OUT = (Side.SKIP, Side.ERROR)
 _EXTREMES = (
     *(None, None, Extreme.LARGEST, Extreme.LARGEST, None, Extreme.SMALLEST, Extreme.SMALLEST, None),
     *(
@@ -86,7 +87,7 @@ class Uncertainty:
         if is_assumed or reads_assumed:
             self.note_assumed(site)
         # Any other test of such a variable may be one of a counter that only happens to share its name.
-        is_assumed |= reads_assumed and (is_flag or Side.LOOP_END in site.sides)
+        is_assumed |= reads_assumed and (is_flag or Side.LOOP_END in site.sides or Side.ERROR in site.sides)
         if is_assumed and is_in_loop and Side.LOOP_END in site.sides:
             outcome = self._stay_or_leave(site, outcome)
         elif is_assumed or site in self._irregular:
@@ -163,7 +164,7 @@ class Uncertainty:
         other = site.sides[not outcome]
         if not self._takes_most:
             return not outcome if is_assumed and own is Side.WORK and other is Side.NOTHING else outcome
-        skips_for_nothing = is_assumed and own is Side.SKIP and other is not Side.SKIP
+        skips_for_nothing = is_assumed and own in _LEAVE_OUT and other not in _LEAVE_OUT
         shows_other = self._has_work_to_show(site, not outcome) and not self._has_work_to_show(site, outcome)
         if shows_other and self._outcomes[site, not outcome]:
             # This time shows what it leaves each time.

@@ -14,7 +14,7 @@ import torch
 
 from jupyter_devtools.frameworks.patching import replaced
 from jupyter_devtools.rehearsal import libraries
-from jupyter_devtools.rehearsal.cuda.values.numbers import AssumedNumber
+from jupyter_devtools.rehearsal.cuda.values.numbers import AssumedNumber, assumed
 from jupyter_devtools.rehearsal.loops.cursors import STAND_INS, IterationTools, cursor_over
 from jupyter_devtools.rehearsal.loops.draws import draw, is_draw
 from jupyter_devtools.rehearsal.loops.forecasts import SHORT_COLLECTION
@@ -103,6 +103,12 @@ class LoopWatch:
         if site not in self._tools:
             self._tools[site] = IterationTools(run, SITES[site])
         return getattr(self._tools[site], STAND_INS[function])
+
+    def keeping_mark(self, site: int, function: Any) -> Any:
+        """Return a stand-in for `float` or one of its kin, whose result is assumed if its argument is."""
+        if self.run is None or self.run.hot_sites.is_hot(site) or not self.run.is_watching_loops():
+            return function
+        return partial(_call_keeping_mark, self.run, function)
 
     def mark(self) -> int:
         return 0 if self.run is None else self.run.uncertainty.assumed_count
@@ -248,6 +254,17 @@ class LoopWatch:
         if not run.ring_buffers.prepare_store(SITES[site], items, key):
             run.note(SITES[site], Operands(key), 0, UNSKIPPABLE)
         return key
+
+
+def _call_keeping_mark(run: WatchedRun, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    reads_before = run.uncertainty.read_count
+    result = function(*args, **kwargs)
+    if run.uncertainty.read_count == reads_before and not any(isinstance(arg, AssumedNumber) for arg in args):
+        return result
+    # A truth value has no room for the mark, but the test around it looks at this count.
+    run.uncertainty.assumed_count += isinstance(result, bool)
+    return assumed(result)
 
 
 def _is_metric(run: WatchedRun, site: WatchSite, value: Any, other: Any) -> bool:

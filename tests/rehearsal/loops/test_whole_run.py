@@ -1,5 +1,7 @@
 """A verdict covers every iteration, and its time does not follow their number."""
 
+from textwrap import indent
+
 import pytest
 
 pytestmark = pytest.mark.torch
@@ -263,3 +265,26 @@ def test_samples_that_were_not_measured_are_mentioned(notebook):
     report = notebook.rehearse(SET_UP + loop)
     assert report.fits
     assert "were of one size, so the rest were taken to be too" in repr(report)
+
+
+STOPS = {
+    "return": "waited = 0 if np.mean([loss]) < best else waited + 1\nbest = min(best, loss)\n"
+    "if waited == 3:\n    model.load_state_dict(model.state_dict())\n    return",
+    "raise": "if loss < best: best, waited = loss, 0\nelse: waited += 1\nif waited > 3: raise StopIteration",
+    "a dict": "if loss < best: best, state['waited'] = loss, 0\nelse: state['waited'] += 1\n"
+    "if state['waited'] > 3: break",
+    "the place of the best": "if len(losses) - losses.index(min(losses)) > 4: break",
+    "no more change": "if abs(float(tensor) - best) < 1e-5: break\nbest = float(tensor)",
+    "close to the last": "if math.isclose(loss, best): break\nbest = loss",
+    "a target": "if math.sqrt(loss) < 1.5: break",
+}
+
+
+@pytest.mark.parametrize("kind", STOPS)
+def test_early_stopping_does_not_hide_a_later_peak(notebook, kind):
+    report = notebook.rehearse(
+        f"{SET_UP}\nimport math\ndef fit():\n    best, waited, losses, state = 9.0, 0, [], dict(waited=0)\n"
+        "    for epoch in range(30):\n        tensor = train(long if epoch == 20 else short).detach()\n"
+        f"        loss = tensor.item()\n        losses.append(loss)\n{indent(STOPS[kind], ' ' * 8)}\nfit()"
+    )
+    assert (report.fits, report.peak_bytes >= 1024 * MIB) == (True, True)
