@@ -31,9 +31,9 @@ class KnownEffect(NamedTuple):
 
 @dataclass
 class LoopKnowledge:
-    """The latest forecast of each site, and the latest effects."""
+    """The latest forecast of each site, or None if it had none, and the latest effects."""
 
-    forecasts: dict[WatchSite, Forecast] = field(default_factory=dict)
+    forecasts: dict[WatchSite, Forecast | None] = field(default_factory=dict)
     _effects: deque[KnownEffect] = field(default_factory=lambda: deque(maxlen=_MOST_EFFECTS))
     _shrunk: set[Key] = field(default_factory=set)
 
@@ -42,6 +42,7 @@ class LoopKnowledge:
     ) -> None:
         """Take in a run that has ended, with its last outlook."""
         self.forecasts |= outlook.forecasts
+        self.forecasts |= dict.fromkeys(outlook.irregular)
         summit = summit_of(outlook, history)
         self._effects.extendleft(KnownEffect(effect, summit, course) for effect in effects)
         self._shrunk |= what_shrank(history, with_lists=False)

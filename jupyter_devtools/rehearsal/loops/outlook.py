@@ -108,7 +108,7 @@ class Outlook:
     Args:
         history: The iterations that have run.
         next_index: The iteration that comes next.
-        earlier: The forecasts of the loop's earlier runs.
+        earlier: The forecasts of the loop's earlier runs, with None for the tests that had none.
 
     Attributes:
         remaining: How many iterations are to come at most, or `ENDLESS`.
@@ -122,7 +122,7 @@ class Outlook:
     """
 
     def __init__(
-        self, history: Sequence[Iteration], next_index: int, earlier: Mapping[WatchSite, Forecast]
+        self, history: Sequence[Iteration], next_index: int, earlier: Mapping[WatchSite, Forecast | None]
     ) -> None:
         self.next_index = next_index
         self.remaining = ENDLESS
@@ -183,6 +183,10 @@ class Outlook:
         return has_data or any(site.kind is SiteKind.LOOKUP for site in self.seen_sites)
 
     def _read_test(self, site: WatchSite, seen: Sequence[tuple[int, Observation]]) -> None:
+        if len(seen) <= 2 and site in self._earlier and self._earlier[site] is None:
+            # Any two numbers lie on a line.
+            self.irregular.append(site)
+            return
         forecast = forecast_of(site, seen, self._earlier.get(site))
         if forecast is not None and _is_schedule(forecast) and self._comes_and_keeps_nothing(site):
             self.schedules.append(forecast)

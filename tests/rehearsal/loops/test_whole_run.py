@@ -222,6 +222,8 @@ ORDINARY = {
     "    for token in range(50): loss += model(short.cuda()).tanh().sum()\n    loss.backward()",
     "norms of many weights": "deep = nn.Sequential(*[nn.Linear(8, 8) for _ in range(20)]).cuda()\n"
     f"{STEPS}    torch.stack([weight.norm() for weight in deep.parameters()])",
+    "mixing batches by chance": "np.random.seed(0)\nfor epoch in range(99):\n    for x in data[:900]:\n"
+    "        train(x.cuda().flip(0) if np.random.rand() < 0.5 else x)",
     "no end": "while True: train(short)",
 }
 
