@@ -26,6 +26,8 @@ from jupyter_devtools.rehearsal.worker.client import WorkerSession, worker
 from jupyter_devtools.source.location import source_at
 
 DEFAULT_TIME_LIMIT = 120
+# After a slow verdict, the remedies get the time of so many such rehearsals, but no more than the limit again.
+_LEAST_REMEDIES = 3
 
 
 class ScriptSource(Protocol):
@@ -103,7 +105,8 @@ class _Rehearser:
         self._from_twins = from_twins
         self._session = session
         self._deadline = worker.busy_seconds + seconds
-        self._seconds_for_lower_bound = seconds / 4
+        self._started = worker.busy_seconds
+        self._seconds = seconds
         self._budget = budget
         self._has_other_ranks = False
         self._sent_objects: Mapping[str, Sequence[bytes]] = {}
@@ -112,6 +115,10 @@ class _Rehearser:
     @property
     def _seconds_left(self) -> float:
         return self._deadline - worker.busy_seconds
+
+    def _allow(self, seconds: float) -> None:
+        """See to it that at least so much time is left."""
+        self._deadline = max(self._deadline, worker.busy_seconds + seconds)
 
     def rehearse(self, script: Script, rank: Rank | None = None) -> RehearsalOutcome:
         __tracebackhide__ = True
@@ -224,6 +231,7 @@ class _Rehearser:
         # The verdict does not have to wait for the remedies.
         verdict = to_text([headline(outcome.report)])
         self.show_status(verdict)
+        self._allow(min(_LEAST_REMEDIES * (worker.busy_seconds - self._started), self._seconds))
         # This imports libcst, which takes longer than a small rehearsal.
         from jupyter_devtools.rehearsal.remedies.offers import with_remedies
 
@@ -250,7 +258,7 @@ class _Rehearser:
         if outcome.overestimates:
             self.show_status("with the values that need the least")
             # Without any time, this rehearsal would take back what the first has seen.
-            self._deadline = max(self._deadline, worker.busy_seconds + self._seconds_for_lower_bound)
+            self._allow(self._seconds / 4)
             try:
                 least = self.rehearse(replace(script, assumes_least=True)).report
                 least_bytes = least.needed_bytes

@@ -13,6 +13,7 @@ from jupyter_devtools.rehearsal.loops.outlook import ItemSource, Outlook
 _FEW_SIZES = 8
 _MAX_ITEMS_AHEAD = 2**22
 _TYPICAL_WITHIN = 0.25
+_EVIDENCE_FOR_NO_SIZES = 3
 # As shares of the peak: what one item may leave to the next unseen, and how much higher a later run may go.
 _NEGLIGIBLE_LEFTOVER = 0.0005
 _AS_HIGH_WITHIN = 0.01
@@ -81,6 +82,10 @@ class ItemPicker:
     def _distances_in(self, source: ItemSource, growth_ends: int | None) -> list[int]:
         outlook = self._outlook
         ahead = min(outlook.remaining, _length_of_lap(source))
+        ran = self._ran
+        if self._are_no_sizes(source):
+            growth_ends = None
+            ran = {iteration.index for iteration in self._history}
         if not ahead:
             return []
         # With the last iteration that has run, since what one leaves is still there during the next.
@@ -93,7 +98,7 @@ class ItemPicker:
         # An item shows all that it takes only after its real predecessor, and before its successor.
         lead = int(self._leaves_much(source, all_sizes))
         trail = int(lead or source.may_read_ahead)
-        whole = np.array([at for at in self._ran if {at - lead, at + trail} <= self._ran], np.int64)
+        whole = np.array([at for at in ran if {at - lead, at + trail} <= ran], np.int64)
         done = source.sizes_at(whole)
 
         wanted = _typical_if_missing(all_sizes, coming, done)
@@ -113,9 +118,17 @@ class ItemPicker:
         indices = [first + position for position in wanted]
         return [max(at - lead - outlook.next_index, 0) for at in indices if at + trail >= outlook.next_index]
 
+    def _are_no_sizes(self, source: ItemSource) -> bool:
+        """Different items that take the same, such as a sampler's time steps, need not run again as a loop grows."""
+        recent = self._history[-_EVIDENCE_FOR_NO_SIZES:]
+        sizes = source.sizes_at(np.array([iteration.index for iteration in recent], np.int64))
+        are_different = len(np.unique(sizes, axis=0)) == _EVIDENCE_FOR_NO_SIZES
+        return are_different and len({iteration.volume for iteration in recent}) == 1
+
     def _leaves_much(self, source: ItemSource, all_sizes: SizeTable) -> bool:
         """Tell whether what an item leaves to the next, such as its logits, may differ enough to matter."""
-        later = [iteration for iteration in self._history if iteration.index]
+        # One that makes or frees gradients changes the level by more than its item does.
+        later = [iteration for iteration in self._history if iteration.index and not iteration.gained_count]
         if len(later) < 2:
             return True
         seen_range = np.ptp(

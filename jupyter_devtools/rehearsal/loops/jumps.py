@@ -292,7 +292,9 @@ class JumpPlanner:
         """Any shard or fold may have the longest sample. Among drawn ones, the largest are put in."""
         if self._outlook.scattered or any(iteration.has_bent_draw for iteration in seen):
             return False
-        return len({iteration.data_read for iteration in seen}) > 1
+        # Only some epochs may read the data for an evaluation.
+        read = [iteration.data_read for iteration in seen]
+        return bool(read) and frozenset().union(*read) not in read
 
     def _has_chance_within(self, seen: Sequence[Iteration]) -> bool:
         """An inner loop takes a random branch more or less often in each run, so no two of these are the same."""

@@ -113,7 +113,7 @@ class Outlook:
     Attributes:
         remaining: How many iterations are to come at most, or `ENDLESS`.
         irregular: The tests that have no forecast.
-        schedules: A trainer's tests for "every so many steps" in an inner loop, which have come out both ways.
+        schedules: The tests for "every so many steps" in an inner loop, which have come out both ways.
             Epochs differ only in how often those events come, so they are alike as uneven batches are.
 
     Raises:
@@ -183,8 +183,7 @@ class Outlook:
         return has_data or any(site.kind is SiteKind.LOOKUP for site in self.seen_sites)
 
     def _read_test(self, site: WatchSite, seen: Sequence[tuple[int, Observation]]) -> None:
-        if len(seen) <= 2 and site in self._earlier and self._earlier[site] is None:
-            # Any two numbers lie on a line.
+        if len(seen) <= 2 and self._may_be_drawn(site, seen):
             self.irregular.append(site)
             return
         forecast = forecast_of(site, seen, self._earlier.get(site))
@@ -204,11 +203,21 @@ class Outlook:
         else:
             self.irregular.append(site)
 
+    def _may_be_drawn(self, site: WatchSite, seen: Sequence[tuple[int, Observation]]) -> bool:
+        """Any two numbers lie on a line. These may have had none in an earlier run, or move faster than a count."""
+        if site in self._earlier:
+            return self._earlier[site] is None
+        (first_index, first), (last_index, last) = seen[0], seen[-1]
+        is_fast = abs(last.first.value - first.first.value) > last_index - first_index
+        return is_fast and any(iteration.drew_random for iteration in self._history[-2:])
+
     def _comes_and_keeps_nothing(self, site: WatchSite) -> bool:
-        """What an event leaves on the card has to be counted for each time that it comes."""
+        """What an event leaves has to be counted each time, and it may take more once the run has changed."""
+        stage = _stage_of(self._history[-1])
         for iteration in self._history:
             observed = iteration.observations.get(site)
-            if observed is not None and 0 < observed.total < observed.count and iteration.gained_count <= 0:
+            has_come = observed is not None and 0 < observed.total < observed.count
+            if has_come and iteration.gained_count <= 0 and _stage_of(iteration) == stage:
                 return True
         return False
 
@@ -333,9 +342,19 @@ def _may_be_count(site: WatchSite, last: Observation) -> bool:
 
 
 def _is_schedule(forecast: Forecast) -> bool:
-    """Tell whether a library tests for "every so many steps" in an inner loop, at other steps in each run."""
-    is_librarys_test = forecast.site.kind is SiteKind.COMPARISON and not is_users_file(forecast.site.file)
-    return is_librarys_test and forecast.count > 1 and bool(forecast.modulus) and forecast.period != 1
+    """Tell whether an inner loop tests for "every so many steps", at other steps in each run."""
+    is_repeated_test = forecast.site.kind is SiteKind.COMPARISON and forecast.count > 1
+    return is_repeated_test and bool(forecast.modulus) and forecast.period != 1
+
+
+def _stage_of(iteration: Iteration) -> object:
+    """Sum up what changes for good in the course of a run: what is on the card, and the user's thresholds."""
+    passed = {
+        site
+        for site, observed in iteration.observations.items()
+        if site.sides and observed.total and not observed.first.modulus and type(observed.first.value) is int
+    }
+    return iteration.end_count, passed
 
 
 def _trims_by_data(iteration: Iteration) -> bool:

@@ -422,3 +422,12 @@ def test_assumed_probabilities_can_be_drawn_from_and_thresholded(notebook):
         "    precision = 1 / int((chances.numpy()[:, 0] > 0.5).sum())"
     )
     assert (report.fits, report.unseen) == (True, ())
+
+
+def test_a_sampler_that_keeps_each_step_is_skipped_through(notebook):
+    report = notebook.rehearse(
+        "history = []\nfor time_step in torch.arange(999, -1, -1):\n"
+        "    history.append(torch.ones(2**16, device='cuda') * time_step)"
+    )
+    assert report.end_bytes == 1000 * MIB / 4
+    assert report.loops[0].iterations_run < 12

@@ -224,6 +224,10 @@ ORDINARY = {
     f"{STEPS}    torch.stack([weight.norm() for weight in deep.parameters()])",
     "mixing batches by chance": "np.random.seed(0)\nfor epoch in range(99):\n    for x in data[:900]:\n"
     "        train(x.cuda().flip(0) if np.random.rand() < 0.5 else x)",
+    "evaluating now and then": "step = 0\ntexts = [torch.ones(4 + i % 50, 1) for i in range(800)]\n"
+    "for epoch in range(999):\n    for x in DataLoader(texts, 4, collate_fn=pad_sequence):\n        train(x)\n"
+    "        step += 1\n        if step % 450 == 0:\n"
+    "            for x in DataLoader(texts[:99], 4, collate_fn=pad_sequence): model(x.cuda())",
     "no end": "while True: train(short)",
 }
 
