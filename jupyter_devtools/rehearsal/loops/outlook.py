@@ -205,8 +205,8 @@ class Outlook:
 
     def _may_be_drawn(self, site: WatchSite, seen: Sequence[tuple[int, Observation]]) -> bool:
         """Any two numbers lie on a line. These may have had none in an earlier run, or move faster than a count."""
-        if site in self._earlier:
-            return self._earlier[site] is None
+        if site in self._earlier and self._earlier[site] is None:
+            return True
         (first_index, first), (last_index, last) = seen[0], seen[-1]
         is_fast = abs(last.first.value - first.first.value) > last_index - first_index
         return is_fast and any(iteration.drew_random for iteration in self._history[-2:])

@@ -101,7 +101,7 @@ RULES = (
         "mixed precision",
         mixed_precision.applies,
         "rounds to 16 bits",
-        needs="a loop of yours with one plain loss.backward() and no other backward pass, or a trainer's settings made in your code",
+        needs="a loop of yours whose only backward pass is loss.backward(), or a trainer's settings in your code",
     ),
     RemedyRule(
         "checkpointing",

@@ -127,7 +127,9 @@ def random_program(seed, repeats=False):
     return f"{blocks}{SET_UP}\nbatches = [torch.ones(rows, 256) for rows in {rows}]\n{loop}\n{after}"
 
 
-@pytest.mark.parametrize("repeats", [False, True], ids=["once", "repeated"])
+@pytest.mark.parametrize(
+    "repeats", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["once", "repeated"]
+)
 @pytest.mark.parametrize("seed", [*QUICK_SEEDS, *SLOW_SEEDS])
 def test_a_random_program_gets_the_same_figures(notebook, seed, repeats):
     program = random_program(seed, repeats)
