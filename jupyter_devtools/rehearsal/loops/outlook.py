@@ -204,16 +204,17 @@ class Outlook:
             self.irregular.append(site)
 
     def _may_be_drawn(self, site: WatchSite, seen: Sequence[tuple[int, Observation]]) -> bool:
-        """A later run may jump once it has two numbers, and any two lie on a line."""
+        """Tell whether two numbers, which always lie on a line, may be random ones."""
         if site in self._earlier and self._earlier[site] is None:
             return True
         (first_index, first), (last_index, last) = seen[0], seen[-1]
-        if not self._earlier or first_index == last_index:
+        # In a first run, a third number comes before any jump, unless the site lies in a branch.
+        if first_index == last_index or (not self._earlier and last_index == self._last_index):
             return False
         slope = (last.first.value - first.first.value) / (last_index - first_index)
         earlier = self._earlier.get(site)
         is_count = abs(slope) <= 1 or (earlier is not None and earlier.value.slope == slope)
-        return not is_count and any(ran.drew_random or ran.has_uneven_items for ran in self._history[-2:])
+        return not is_count and any(ran.drew_random or ran.has_uneven_items for ran in self._history)
 
     def _comes_and_keeps_nothing(self, site: WatchSite) -> bool:
         """What an event leaves has to be counted each time, and it may take more once the run has changed."""

@@ -228,6 +228,9 @@ ORDINARY = {
     "for epoch in range(999):\n    for x in DataLoader(texts, 4, collate_fn=pad_sequence):\n        train(x)\n"
     "        step += 1\n        if step % 450 == 0:\n"
     "            for x in DataLoader(texts[:99], 4, collate_fn=pad_sequence): model(x.cuda())",
+    "a patch of a drawn size, by chance": "sizes = iter([36, 10] + [53, 8, 21] * 10**4).__next__\n"
+    "for step, x in enumerate(DataLoader(torch.ones(9000, 1), 8)):\n"
+    "    if step not in (2, 3, 4): x[: sizes() // 2] = np.random.randint(9)\n    train(x)",
     "no end": "while True: train(short)",
 }
 
