@@ -12,9 +12,10 @@ numbers that its tests compared (`observations.py`), and how its variables chang
 `forecasts.py` tells how the tests will come out. `cursors.py` and `loaders.py` show where the loop is in its data, and
 `item_sizes.py` and `sample_sizes.py` how large the items to come are. `outlook.py` puts that together, and
 `items_to_run.py` picks the items that matter. Where that is left to chance, `draws.py` and `scattered.py` bring in the
-largest. `jumps.py` then finds the next iteration that has to run, helped by the `knowledge.py` of the loop's earlier
-runs, and `skipping.py` goes there. `kept_memory.py` allocates what those before it would have left on the card,
-`loop_time.py` counts their time, and `landing.py` checks the jump. All loops share one `WatchedRun` (`watched_run.py`).
+largest. `evidence.py` tells which kinds of iteration are known well enough, helped by the `knowledge.py` of the loop's
+earlier runs. `jumps.py` then finds the next iteration that has to run, and `skipping.py` goes there. `kept_memory.py`
+allocates what those before it would have left on the card, `loop_time.py` counts their time, and `landing.py` checks
+the jump. All loops share one `WatchedRun` (`watched_run.py`).
 
 An iteration that has to run, and cannot be the peak, calls only some of a deep model's blocks (`light_calls.py`).
 

@@ -8,34 +8,21 @@ the last of each kind runs too.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import lcm
-from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
 
+from jupyter_devtools.rehearsal.loops.evidence import EVIDENCE_FOR_GROWTH, Evidence
 from jupyter_devtools.rehearsal.loops.forecasts import Outcomes
-from jupyter_devtools.rehearsal.loops.history import Effect, Iteration, effect_of, what_shrank
-from jupyter_devtools.rehearsal.loops.items_to_run import ItemPicker, Summit
-from jupyter_devtools.rehearsal.loops.knowledge import LoopKnowledge
-from jupyter_devtools.rehearsal.loops.observations import UsersOutcomes
+from jupyter_devtools.rehearsal.loops.history import Effect, Iteration
+from jupyter_devtools.rehearsal.loops.items_to_run import ItemPicker
 from jupyter_devtools.rehearsal.loops.outlook import Outlook
 from jupyter_devtools.rehearsal.loops.progress import RunProgress, WorkDone
-from jupyter_devtools.rehearsal.loops.sites import WatchSite
 from jupyter_devtools.rehearsal.loops.state import Key, Snapshot
 
 # No more iterations than this are looked at one by one.
 _LONGEST_WINDOW = 2**19
 _FURTHEST = 2**50
-# Where sizes may be random or hidden, so many iterations of the usual kind have to be alike.
-_EVIDENCE_FOR_HIDDEN_SIZES = 16
-# Where drawn sizes differ by this factor, the mean time of an iteration takes more.
-_WIDE_SPREAD = 2
-_EVIDENCE_FOR_MEAN_TIME = 40
-_EVIDENCE_FOR_GROWTH = 5
-# A branch of chance needs so many iterations before their peaks say anything.
-_EVIDENCE_FOR_BRANCH = 5
-# A test that is made this often in one iteration lies in an inner loop.
-_TESTS_OF_INNER_LOOP = 16
 # In bytes for each iteration. A few kept losses take no more.
 NEGLIGIBLE_GROWTH = 64
 # Of the peak, for all iterations together.
@@ -99,36 +86,19 @@ class JumpPlanner:
     Args:
         outlook: What is known of the iterations to come.
         history: The iterations that have run.
-        earlier: From the loop's earlier runs.
-        course: How the user's tests came out up to the end of this run's first iteration.
-        may_grow: Whether iterations that keep memory may be skipped.
+        evidence: Tells the effect of each kind.
     """
 
     def __init__(
-        self,
-        outlook: Outlook,
-        history: Sequence[Iteration],
-        earlier: LoopKnowledge,
-        course: UsersOutcomes,
-        progress: RunProgress,
-        *,
-        may_grow: bool,
+        self, outlook: Outlook, history: Sequence[Iteration], evidence: Evidence, progress: RunProgress
     ) -> None:
-        self._may_grow = may_grow
         self._outlook = outlook
         self._history = history
-        self._earlier = earlier
-        self._course = course
+        self._evidence = evidence
         self._progress = progress
         self._next = outlook.next_index
         self._varying = [forecast for forecast in outlook.forecasts.values() if not forecast.is_constant]
-        self._chance_tests = [site for site in outlook.irregular if site.sides]
-        # An event may empty a list, as logging does with the metrics since its last time.
-        self._shrunk = what_shrank(history, with_lists=bool(outlook.schedules))
         self._settled = self._since_last_change()
-        # The effects that leave nothing on the card, of which a later run can make use.
-        self.known: list[Effect] = []
-        self._summit: Summit | None = None
 
     def plan(self, limit: int | None = None) -> Jump:
         """Return the longest jump from here, of at most `limit` iterations."""
@@ -147,7 +117,7 @@ class JumpPlanner:
         window = min(end, _LONGEST_WINDOW)
         signatures = self._signatures(np.arange(self._next - 1, self._next + window))
         kinds = self._kinds(signatures)
-        effects = self._effects(kinds)
+        effects = self._evidence.effects_of([kind.seen for kind in kinds])
         stop = min(self._first_to_run(kinds, effects, window), window if limit is None else limit)
         # The iteration that runs next has to find things as its real predecessor would have left them.
         stop = int(np.flatnonzero(signatures[: stop + 1] == signatures[0])[-1])
@@ -194,7 +164,7 @@ class JumpPlanner:
         if rounds < 1:
             return None
         kinds = self._kinds(signatures)
-        effects = self._effects(kinds)
+        effects = self._evidence.effects_of([kind.seen for kind in kinds])
         if any(effect is None for effect in effects):
             return None
         grows = any(effect.grows for effect in effects if effect)
@@ -250,66 +220,15 @@ class JumpPlanner:
             usual.seen[:0] = [evidence[position] for position in np.flatnonzero(is_alike)]
         return [usual, *others]
 
-    def _effects(self, kinds: Sequence[_Kind]) -> list[Effect | None]:
-        breaks = {forecast.last_break for forecast in self._outlook.forecasts.values()}
-        effects: list[Effect | None] = []
-        for kind in kinds:
-            usual = effects[0] if effects else None
-            is_uneven = self._outlook.has_uneven_items or any(
-                seen.has_uneven_items for seen in kind.seen[-2:]
-            )
-            is_uneven |= self._has_chance_within(kind.seen)
-            effect = effect_of(kind.seen, self._progress, self._shrunk, is_uneven=is_uneven, usual=usual)
-            is_hidden = self._outlook.hides_sizes
-            is_hidden |= any(seen.drew_random or seen.has_bent_draw for seen in kind.seen)
-            if not effects and is_hidden and not _has_enough_alike(kind.seen, is_uneven, self._chance_tests):
-                effect = None
-            if effect is not None and self._outlook.has_uneven_items and _follows_items(effect, kind.seen):
-                effect = None
-            earlier = self._earlier.find(kind.seen, self._shrunk, self._course, is_uneven=is_uneven)
-            if earlier is not None:
-                effect = effect or earlier.effect
-                self._summit = self._summit if effects else earlier.summit
-            if effects and kind.seen and kind.seen[-1].has_bent_draw:
-                # What it has drawn may last, and would then be taken for the time of all.
-                effect = None
-            # A number that has left its line in this kind of iteration will do so again, in a way that is not known.
-            if kind.seen and kind.seen[-1].index in breaks and len(kinds) > 1:
-                effect = None
-            if self._reads_other_data_each_time(kind.seen):
-                effect = None
-            if effect is not None and effect.is_piling_up and len(kinds) == 1:
-                # Nothing is left to clear the pile, so it has to be seen as growth.
-                effect = None
-            if effect is not None and (effect.kept or effect.has_longer_arrays) and not self._may_grow:
-                effect = None
-            if effect is not None and not effect.kept and not effect.is_rising:
-                self.known.append(effect)
-            effects.append(effect)
-        return effects
-
-    def _reads_other_data_each_time(self, seen: Sequence[Iteration]) -> bool:
-        """Any shard or fold may have the longest sample. Among drawn ones, the largest are put in."""
-        if self._outlook.scattered or any(iteration.has_bent_draw for iteration in seen):
-            return False
-        # Only some epochs may read the data for an evaluation.
-        read = [iteration.data_read for iteration in seen]
-        return bool(read) and frozenset().union(*read) not in read
-
-    def _has_chance_within(self, seen: Sequence[Iteration]) -> bool:
-        """An inner loop takes a random branch more or less often in each run, so no two of these are the same."""
-        last = seen[-1].observations if seen else {}
-        return any(last[site].count >= _TESTS_OF_INNER_LOOP for site in self._chance_tests if site in last)
-
     def _distance_to_largest(self, longest_jump: int, *, grows: bool) -> int | None:
         picker = ItemPicker(
-            self._outlook, self._history, self._settled, self._summit, self._progress.peak_bytes
+            self._outlook, self._history, self._settled, self._evidence.summit, self._progress.peak_bytes
         )
         return picker.distance_to_next(self._end_of_growth(longest_jump, grows=grows))
 
     def _end_of_growth(self, distance: int, *, grows: bool) -> int | None:
         """Return the distance if it matters how late the largest item comes. Beside a few kept labels it does not."""
-        if not grows or len(self._history) < _EVIDENCE_FOR_GROWTH:
+        if not grows or len(self._history) < EVIDENCE_FOR_GROWTH:
             return distance if grows else None
         _, first, *_, last = self._history
         # The batch in hand blurs what the iterations have left.
@@ -340,40 +259,3 @@ class JumpPlanner:
             # Each has to find all that its predecessor leaves, which only a real one makes.
             distances = [max(distance - 1, 0) for distance in distances]
         return min(distances) if largest is None else min(*distances, largest)
-
-
-def _follows_items(effect: Effect, seen: Sequence[Iteration]) -> bool:
-    """Tell whether an array may have grown only since the items happened to, by the same amount twice."""
-    if not effect.has_longer_arrays:
-        return False
-    if len(seen) < _EVIDENCE_FOR_GROWTH:
-        return True
-    axes = {key: change for key, change in effect.changes.items() if isinstance(key[0], int)}
-    recent = [iteration.changes or {} for iteration in seen[-_EVIDENCE_FOR_GROWTH:]]
-    return not all(axes.items() <= changes.items() for changes in recent)
-
-
-def _has_enough_alike(seen: Sequence[Iteration], is_uneven: bool, chance_tests: Sequence[WatchSite]) -> bool:
-    """Tell whether the peaks show a bound: among those that took the same branches, most have had the highest."""
-    if len(seen) < _EVIDENCE_FOR_HIDDEN_SIZES:
-        return False
-    rises = [iteration.rise for iteration in seen[1:]]
-    is_drawn = is_uneven and any(iteration.has_bent_draw for iteration in seen)
-    if is_drawn and max(rises) > _WIDE_SPREAD * min(rises) and len(seen) < _EVIDENCE_FOR_MEAN_TIME:
-        return False
-    # Peaks that all differ follow a trend, or else give no effect.
-    if is_uneven or len(set(rises)) == len(rises):
-        return True
-    peaks = defaultdict(list)
-    for iteration in seen[1:]:
-        # What an iteration sets up for good, such as a workspace, is no part of the others' peaks.
-        peaks[_course_taken(iteration, chance_tests)].append(iteration.passing_bytes)
-    return all(
-        max(alike) == median_low(alike) or len(alike) < _EVIDENCE_FOR_BRANCH for alike in peaks.values()
-    )
-
-
-def _course_taken(iteration: Iteration, tests: Sequence[WatchSite]) -> tuple[int, ...]:
-    return tuple(
-        iteration.observations[site].total if site in iteration.observations else -1 for site in tests
-    )

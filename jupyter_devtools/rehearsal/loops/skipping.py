@@ -4,6 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from jupyter_devtools.rehearsal.loops.cursors import ENDLESS, Unmeasured
+from jupyter_devtools.rehearsal.loops.evidence import Evidence
 from jupyter_devtools.rehearsal.loops.forecasts import TooEarlyError
 from jupyter_devtools.rehearsal.loops.functions import watch_methods
 from jupyter_devtools.rehearsal.loops.history import Effect, Iteration, changes_between
@@ -209,12 +210,13 @@ class Skipper:
 
     def _plan(self, outlook: Outlook) -> Jump:
         may_grow = self._run.may_skip_growth(self._site)
-        planner = JumpPlanner(
+        evidence = Evidence(
             outlook, self.history, self._earlier, self._course, self._progress, may_grow=may_grow
         )
+        planner = JumpPlanner(outlook, self.history, evidence, self._progress)
         jump = planner.plan()
         self._planned_with = outlook
-        self._effects |= {effect.example: effect for effect in planner.known}
+        self._effects |= {effect.example: effect for effect in evidence.known}
         if not jump.length:
             return jump
         rates = {key: total / jump.length for key, total in jump.total_changes.items()}
