@@ -41,6 +41,27 @@ with torch.no_grad():
         scores = model(tokens[:, -256:])[:, -1]
         tokens = torch.cat([tokens, torch.multinomial(scores.softmax(-1), 1)], 1)
 """
+UNEVEN = """
+import random, torch
+from torch import nn
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader
+
+layers = [nn.TransformerEncoderLayer(512, 8) for _ in range(6)]
+model = nn.Sequential(nn.Embedding(30_000, 512), *layers).cuda()
+optimizer = torch.optim.AdamW(model.parameters())
+texts = [torch.ones(random.Random(row).randint(8, 400), dtype=torch.long) for row in range(4000)]
+step = 0
+for epoch in range({epochs}):
+    for batch in DataLoader(texts, 16, shuffle=True, collate_fn=pad_sequence):
+        model(batch.cuda()).mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        step += 1
+        if step % 300 == 0:
+            with torch.no_grad():
+                losses = [model(x.cuda()).mean().item() for x in DataLoader(texts[:800], 32, collate_fn=pad_sequence)]
+"""
 LIBRARIES = {
     "Trainer": (
         "transformers",
@@ -82,6 +103,9 @@ if __name__ == "__main__":
             compare(shell, what, GPT.format(**sizes), GPT.format(**sizes | {name: 100 * sizes[name]}))
         compare(
             shell, "tokens, with a cropped context", *(GENERATION.format(tokens=n) for n in (500, 50_000))
+        )
+        compare(
+            shell, "epochs of padded text, with evaluations", *(UNEVEN.format(epochs=n) for n in (10, 1000))
         )
         within(shell, "A verdict for GPT-2 with 600,000 steps of 40 parts, and evaluations", "", 15)
         within(shell, "The same with `--fit`", "--fit batch", 60)

@@ -61,7 +61,7 @@ class Evidence:
         self._shrunk = what_shrank(history, with_lists=bool(outlook.schedules))
 
     def effects_of(self, kinds: Sequence[Sequence[Iteration]]) -> list[Effect | None]:
-        """Take the iterations that have run of each kind to come, the usual kind first. None says that one more must."""
+        """Take those that have run of each kind to come, the usual kind first. None says that another has to run."""
         effects: list[Effect | None] = []
         for seen in kinds:
             is_usual = not effects

@@ -431,3 +431,15 @@ def test_a_sampler_that_keeps_each_step_is_skipped_through(notebook):
     )
     assert report.end_bytes == 1000 * MIB / 4
     assert report.loops[0].iterations_run < 12
+
+
+def test_a_count_in_each_of_a_librarys_blocks_moves_on(notebook):
+    report = notebook.rehearse(
+        "class Block(nn.Module):\n    __module__ = 'numpy'\n    def __init__(self):\n        super().__init__()\n"
+        "        self.layer, self.calls = nn.Linear(8, 8), 0\n"
+        "blocks = nn.ModuleList(Block() for _ in range(6)).cuda()\nfor step in range(1000):\n"
+        "    for block in blocks:\n        block.calls += 1\n        block.layer(torch.ones(8, device='cuda'))\n"
+        "print([block.calls for block in blocks])"
+    )
+    assert report.printed == f"{[1000] * 6}\n"
+    assert report.loops[0].iterations_run < 12
