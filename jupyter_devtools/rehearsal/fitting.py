@@ -125,7 +125,10 @@ def _limited_by_error(name: str, value: int, error: Exception) -> Finding:
 def _safe_value(outcomes: dict[int, RehearsalOutcome], name: str, largest: int) -> Finding:
     """Name a smaller value, which fits even if the prediction is off by its whole error."""
     model = _NeedModel(outcomes, margin=outcomes[largest].report.basis.error_bytes)
-    safe = model.last_that_fits(0, largest)
+    rehearsed = [
+        value for value, outcome in outcomes.items() if outcome.report.fits_safely and value < largest
+    ]
+    safe = model.last_that_fits(max(rehearsed, default=0), largest)
     message = f"{name} = {largest} is within the prediction's error of the limit."
     if safe:
         message += f" {name} = {safe} leaves room for that."

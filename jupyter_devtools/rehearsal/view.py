@@ -137,7 +137,8 @@ def _remedies(report: PredictedMemory) -> Iterator[Block]:
             ]
         )
         if is_best:
-            summary = "The change that fits" if trial.fits else "The change that comes closest"
+            is_safe = trial.fits and not trial.is_borderline
+            summary = "The change that fits" if is_safe else "The change that comes closest"
             best_code = [Heading(summary), *_changes(report, remedy.title, trial)]
         else:
             other_code += _changes(report, remedy.title, trial)

@@ -22,6 +22,7 @@ from jupyter_devtools.rehearsal.remedies.registry import RULES, SHARDING
 from jupyter_devtools.rehearsal.remedies.step import TrainingStep
 from jupyter_devtools.rehearsal.remedies.trials import EditedRun, RemedyTrials, join_titles, lower_first
 from jupyter_devtools.rehearsal.script import Script
+from jupyter_devtools.source.location import source_at
 
 # Attention scores are worth a word if they take more than this much of the peak.
 _NOTABLE_SCORES_PERCENT = 5
@@ -231,7 +232,15 @@ def _what_else_would_help(search: RemedyTrials) -> Iterator[Finding]:
 
 
 def _graph_holders(step: TrainingStep, trials: Iterable[Trial]) -> Iterator[Finding]:
-    if step.graph_holders and any("no-grad" in trial.kinds for trial in trials):
+    if not any("no-grad" in trial.kinds for trial in trials):
+        return
+    if step.evaluation_with_gradients:
+        source = source_at(*step.evaluation_with_gradients[-1])
+        message = (
+            f"The model is evaluated with gradients on ({source}), so it keeps all its activations there."
+        )
+        yield Finding("graph-kept", message, level="note", source=source)
+    elif step.graph_holders:
         names = some_of(step.graph_holders, _MAX_NAMES)
         message = (
             f"No backward pass follows, yet the graph behind {names} keeps the activations and the weights "

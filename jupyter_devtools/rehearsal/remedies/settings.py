@@ -3,6 +3,7 @@
 import ast
 
 from jupyter_devtools.rehearsal.remedies.context import Proposal, RemedyContext
+from jupyter_devtools.rehearsal.remedies.step import Stack
 
 
 def turn_gradients_off(context: RemedyContext) -> Proposal | None:
@@ -19,19 +20,35 @@ def turn_gradients_off(context: RemedyContext) -> Proposal | None:
 
 
 def _evaluate_without_gradients(context: RemedyContext) -> Proposal | None:
-    """Put the loop that evaluates under `torch.no_grad()`. If that loop calls `backward`, its rehearsal fails."""
-    for file, line in reversed(context.step.evaluation_with_gradients):
-        editor = context.editor_at((file, line))
-        loops = [node for node in ast.walk(editor.scope_around(line)) if isinstance(node, ast.For)]
-        spans = [range(loop.lineno, (loop.end_lineno or 0) + 1) for loop in loops]
+    """Put the evaluation under `torch.no_grad()`. If it calls `backward`, its rehearsal fails."""
+    stack = context.step.evaluation_with_gradients
+    if not stack:
+        return None
+    file, lines = _lines_of_evaluation(context, stack)
+    editor = context.editor_at((file, lines[-1]))
+    edited = editor.with_code(
+        editor.code.wrap(editor.code.statements_covering(lines), "with torch.no_grad():")
+    )
+    return context.proposal("Turning gradients off in the evaluation", context.importing_torch(edited))
+
+
+def _lines_of_evaluation(context: RemedyContext, stack: Stack) -> tuple[str, list[int]]:
+    """Find the loop that evaluates, or else the one call. A loop that also trains is that of the epochs."""
+    for file, line in reversed(stack):
+        scope = context.editor_at((file, line)).scope_around(line)
+        spans = [
+            range(node.lineno, (node.end_lineno or 0) + 1)
+            for node in ast.walk(scope)
+            if isinstance(node, ast.For)
+        ]
         innermost = min((span for span in spans if line in span), key=len, default=None)
-        if innermost is not None:
-            statements = editor.code.statements_covering([innermost.start, line])
-            edited = editor.with_code(editor.code.wrap(statements, "with torch.no_grad():"))
-            return context.proposal(
-                "Turning gradients off in the evaluation", context.importing_torch(edited)
-            )
-    return None
+        if innermost is not None and not any(
+            at == file and number in innermost for at, number in context.step.forward
+        ):
+            return file, [innermost.start, line]
+    # A helper that training calls too has to keep its gradients.
+    file, line = next((place for place in reversed(stack) if place not in context.step.forward), stack[-1])
+    return file, [line]
 
 
 def use_expandable_segments(context: RemedyContext) -> Proposal | None:

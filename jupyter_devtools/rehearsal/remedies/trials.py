@@ -144,7 +144,9 @@ class RemedyTrials:
             return proposal and self._rehearse_edit(SHARDING, proposal, start)
 
         run = self.runs[SHARDING,] = fewest_cards(start.report, run_on)
-        run = run and self._extended(run, _EXACT_RULES)
+        # What fits by itself needs no more cards.
+        enough = {single.rules for single in self.helpful_singles() if single.report.fits_safely}
+        run = run and self._extended(run, tuple(rule for rule in _EXACT_RULES if (rule,) not in enough))
         return run if run is not None and run.report.fits_safely else None
 
     def relative_time(self, run: EditedRun) -> float | None:

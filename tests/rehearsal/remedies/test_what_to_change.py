@@ -74,6 +74,21 @@ def test_no_grad_for_an_evaluation_that_lacks_it(notebook):
     assert "    with torch.no_grad():\n        for _ in range(40):" in trial.edits[0].after
 
 
+@pytest.mark.parametrize("call", ["model({})", "run({})"])
+def test_no_grad_for_one_call_within_the_loop_that_trains(notebook, call):
+    evaluation = "predictions = " + call.format("torch.ones(8192, 512, device='cuda')")
+    cell = f"{MODEL}def run(x):\n    return model(x)\n"
+    cell += "for epoch in range(9):\n    model.train()\n    for _ in range(9):\n"
+    cell += "        " + call.format("torch.ones(64, 512, device='cuda')") + ".sum().backward()\n"
+    cell += f"    model.eval()\n    {evaluation}"
+    report = notebook.rehearse(cell, "--on t4 --capacity 700MiB")
+    trial = report.best_trial
+    assert (trial.kinds, trial.fits) == (("no-grad",), True)
+    assert "The model is evaluated with gradients on" in repr(report)
+    assert trial.code.rstrip().endswith(f"    with torch.no_grad():\n        {evaluation}")
+    assert notebook.run(trial.code).peak_bytes == trial.peak_bytes
+
+
 def test_no_edit_turns_off_the_gradients_of_an_attack(notebook):
     cell = f"{MODEL}model(torch.ones(64, 512, device='cuda')).sum().backward()\nmodel.eval()\n"
     cell += "for _ in range(9):\n    model(torch.ones(8192, 512, device='cuda')).sum().backward()"
