@@ -26,6 +26,8 @@ from jupyter_devtools.rehearsal.verdict import not_sure
 _MAX_GROWTH = 1024
 # If the variable changes the size of fewer than one in this many allocations, it is their number that it sets.
 _ALLOCATIONS_PER_RESIZED = 20
+# The error is mostly a few percent of the need.
+_LIKELY_SAFE_SHARE = 0.9
 
 
 def largest_rehearsed(
@@ -67,7 +69,7 @@ def largest_rehearsed(
     if fit.value + 1 in errors:
         findings.insert(0, _limited_by_error(name, fit.value + 1, errors[fit.value + 1]))
     elif fit.value and report.is_borderline and len(outcomes) > 1:
-        findings.insert(0, _safe_value(outcomes, name, fit.value))
+        findings.insert(0, _safe_value(rehearse, outcomes, name, fit.value))
     samples = outcomes[fit.value or min(outcomes)].whole_data_set
     if samples is not None and samples < fit.value:
         message = (
@@ -122,13 +124,26 @@ def _limited_by_error(name: str, value: int, error: Exception) -> Finding:
     return Finding("fit-limited-by-error", message)
 
 
-def _safe_value(outcomes: dict[int, RehearsalOutcome], name: str, largest: int) -> Finding:
+def _safe_value(
+    rehearse: Callable[[int], RehearsalOutcome | None],
+    outcomes: dict[int, RehearsalOutcome],
+    name: str,
+    largest: int,
+) -> Finding:
     """Name a smaller value, which fits even if the prediction is off by its whole error."""
     model = _NeedModel(outcomes, margin=outcomes[largest].report.basis.error_bytes)
-    rehearsed = [
-        value for value, outcome in outcomes.items() if outcome.report.fits_safely and value < largest
-    ]
-    safe = model.last_that_fits(max(rehearsed, default=0), largest)
+    safe = model.last_that_fits(0, largest)
+    tenth_less = int(_LIKELY_SAFE_SHARE * largest)
+    if safe < tenth_less:
+        # A line through two close values can be far off.
+        try:
+            outcome = outcomes.get(tenth_less) or rehearse(tenth_less)
+        except Exception:  # Not every value suits the code, as a width has to suit the number of heads.
+            outcome = None
+        if outcome is None or outcome.report.fits is None:
+            safe = 0
+        elif outcome.report.fits_safely:
+            safe = tenth_less
     message = f"{name} = {largest} is within the prediction's error of the limit."
     if safe:
         message += f" {name} = {safe} leaves room for that."

@@ -117,7 +117,7 @@ RULES = (
         _in_training,
         "accumulating smaller batches",
         accumulation.applies,
-        needs="one plain loss.backward(), in a block that only assigns from the forward pass on",
+        needs="one plain loss.backward(), with only assignments between the forward pass and that",
     ),
     RemedyRule("expandable-segments", settings.use_expandable_segments),
     RemedyRule(
