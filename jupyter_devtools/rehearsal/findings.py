@@ -147,7 +147,8 @@ def failed_on_host(source: Source | None, error: Exception) -> Finding:
 def overestimates(notes: NoteLog, choices: Iterable[WatchSite]) -> tuple[Unseen, ...]:
     """List where the rehearsal has taken the most that unknown values allow."""
     masks = [Unseen(source, "how many entries this selects") for source in notes.by_line(SizeAssumed)]
-    tests = map(_choice_at, choices)
+    # The headline names the first, and the test of a best loss only leads up to the one that stops.
+    tests = sorted(map(_choice_at, choices), key=lambda unseen: unseen.cause != "early-stop")
     # Two tests on one line would read the same.
     return tuple(dict.fromkeys((*masks, *tests)))[:_MAX_LISTED]
 

@@ -385,7 +385,7 @@ def test_early_stopping_before_a_late_peak_is_named(notebook):
         "    loss = model(torch.ones(2**16 if epoch >= 12 else 8, 1, device='cuda')).sum().item()\n"
         "    waited = 0 if loss < best else waited + 1\n    best = min(best, loss)\n    if waited > 5:\n        break"
     )
-    assert (report.fits, report.unseen[-1].cause) == (None, "early-stop")
+    assert (report.fits, report.unseen[0].cause) == (None, "early-stop")
     assert "If the loop goes on, the run needs 16.1 GiB and runs out of memory" in repr(report)
 
 
