@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from math import isclose
 from typing import Any, NamedTuple
 
 from jupyter_devtools.display.units import format_bytes
@@ -37,6 +38,8 @@ class LoopRecord:
         launches: Its stretch of the clock's log, in which `second_iteration_at` lies.
         numbers: Those of its allocations, in which `second_iteration_number` lies.
         outer_sites: The loops around it.
+        gains: Those of the iterations that ran, but for the first.
+        kept_now_and_then: The bytes that each kind of iteration leaves, where others leave none.
         unmeasured: Set if it has skipped items that were not measured.
     """
 
@@ -61,14 +64,26 @@ class LoopRecord:
     second_iteration_at: int | None = None
     second_iteration_number: int = 0
     outer_sites: list[WatchSite] = field(default_factory=list)
-    last_gains: list[int] = field(default_factory=list)
+    gains: list[int] = field(default_factory=list)
+    kept_now_and_then: set[int] = field(default_factory=set)
+
+    @property
+    def last_gains(self) -> list[int]:
+        return self.gains[-_GAINS_KEPT:]
 
     @property
     def growth(self) -> int:
-        """The bytes that each iteration leaves."""
+        """The bytes that each iteration leaves, on average."""
         if self.skipped_since_growth > self.count / 2:
             # The growth has ended, as it does when a replay buffer is full.
             return 0
+        if self.kept_now_and_then:
+            # Most of such rare iterations may have run, so the skipped ones alone would give too little.
+            sizes = self.kept_now_and_then
+            ran_bytes = sum(
+                gain for gain in self.gains if any(isclose(gain, size, rel_tol=0.1) for size in sizes)
+            )
+            return (self.kept_bytes + ran_bytes) // self.count
         if self.skipped:
             return self.kept_bytes // self.skipped
         return max(min(self.last_gains), 0) if len(self.last_gains) == _GAINS_KEPT else 0
@@ -84,12 +99,14 @@ class LoopRecord:
             own_bytes = iteration.gain - max(min(self.last_gains, default=0), 0)
             if chosen is not None and own_bytes > 0:
                 self.chosen[chosen] = own_bytes
-            self.last_gains = [*self.last_gains[1 - _GAINS_KEPT :], iteration.gain]
+            self.gains.append(iteration.gain)
 
     def note_jump(self, jump: Jump) -> None:
         self.skipped += jump.length
         self.kept_bytes += jump.kept_bytes
         self.skipped_since_growth = 0 if jump.kept_bytes else self.skipped_since_growth + jump.length
+        if not all(effect.kept for effect, _ in jump.counts):
+            self.kept_now_and_then |= {sum(effect.kept.values()) for effect, _ in jump.counts if effect.kept}
         for effect, count in jump.counts:
             if effect.grows:
                 self.is_rising = True

@@ -443,3 +443,11 @@ def test_a_count_in_each_of_a_librarys_blocks_moves_on(notebook):
     )
     assert report.printed == f"{[1000] * 6}\n"
     assert report.loops[0].iterations_run < 12
+
+
+def test_what_is_kept_now_and_then_is_shared_out_over_all_iterations(notebook):
+    report = notebook.rehearse(
+        "kept = []\nfor epoch in range(1000):\n    torch.ones(8, device='cuda')\n"
+        "    if epoch % 100 == 99:\n        kept.append(torch.ones(25 * 2**20, device='cuda'))"
+    )
+    assert report.loops[0].bytes_per_iteration == pytest.approx(MIB, rel=0.01)
