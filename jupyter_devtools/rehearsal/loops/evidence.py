@@ -65,9 +65,8 @@ class Evidence:
         effects: list[Effect | None] = []
         for seen in kinds:
             is_usual = not effects
-            effect = (
-                self._effect_of(seen, None if is_usual else effects[0], is_usual=is_usual) if seen else None
-            )
+            usual = None if is_usual else effects[0]
+            effect = self._effect_of(seen, usual, is_usual=is_usual) if seen else None
             if effect is not None and self._has_to_run(
                 effect, seen, is_usual=is_usual, is_only=len(kinds) == 1
             ):

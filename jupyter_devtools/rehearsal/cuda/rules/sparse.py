@@ -75,10 +75,8 @@ def _sparse_rule_for(operator: OperatorInfo) -> OperatorRule:
         return OperatorRule(is_view=True)
     if rule.is_composite or rule.collective or name in _VIEWS:
         return rule
-    workspace = (
-        _product_workspace if name in _PRODUCTS else _coalesce_workspace if name == "_coalesce" else None
-    )
-    return OperatorRule(kernel=_run, kernel_writes=True, workspace=workspace)
+    workspaces = dict.fromkeys(_PRODUCTS, _product_workspace) | {"_coalesce": _coalesce_workspace}
+    return OperatorRule(kernel=_run, kernel_writes=True, workspace=workspaces.get(name))
 
 
 def _run(kernels: "MetaKernels", call: DispatchedCall, place: str) -> OperatorResult:
